@@ -1,0 +1,123 @@
+"""The boundary with Dask's arrays and frames. The other stages see tasks and chunks."""
+
+from __future__ import annotations
+
+import sys
+import uuid
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+from dask.base import collections_to_expr
+from dask.core import flatten
+
+Key = Any
+Graph = dict[Key, Any]
+
+
+def is_frame(value: Any) -> bool:
+    """Whether this is a Dask DataFrame or Series, without importing dask.dataframe."""
+    dd = sys.modules.get("dask.dataframe")
+    return dd is not None and isinstance(value, dd.DataFrame | dd.Series | dd.Index)
+
+
+def is_lazy(value: Any) -> bool:
+    da = sys.modules.get("dask.array")
+    return is_frame(value) or (da is not None and isinstance(value, da.Array))
+
+
+def by_rows(value: Any) -> Any:
+    """Dask and Zarr arrays as Dask arrays whose chunks are whole rows; all else as it is."""
+    if type(value).__module__.startswith("zarr."):
+        import dask.array as da
+
+        return da.from_array(value, chunks=("auto", *value.shape[1:]), name=False)
+    if is_lazy(value) and not is_frame(value) and max(value.numblocks[1:], default=1) > 1:
+        whole = dict.fromkeys(range(1, value.ndim), -1)
+        known = known_lengths(value) is not None
+        tall = known and value.chunksize[0] * np.prod(value.shape[1:]) > 2**25
+        return value.rechunk({0: "auto", **whole} if tall else whole)
+    return value
+
+
+def known_lengths(value: Any) -> list[int] | None:
+    if is_frame(value) or np.isnan(value.shape[0]):
+        return None
+    return list(value.chunks[0])
+
+
+def chunks_of(collections: Mapping[str, Any]) -> tuple[Graph, dict[str, list[Key]]]:
+    """The tasks behind lazy collections, and the key of each chunk.
+
+    Collections are optimised together, so that what they share is computed once. Partition
+    tuning is off: it fuses files according to how many columns are selected.
+    """
+    graph: Graph = {}
+    keys = {}
+    with dask.config.set({"optimization.tune.active": False}):
+        for frames in (True, False):
+            kind = {name: c for name, c in collections.items() if is_frame(c) == frames}
+            if kind:
+                expression = collections_to_expr(list(kind.values())).optimize()
+                graph.update(expression.__dask_graph__())
+                for name, nested in zip(kind, expression.__dask_keys__(), strict=True):
+                    keys[name] = list(flatten(nested))
+    return graph, keys
+
+
+def shuffle(pieces: Graph, meta: pd.DataFrame, size: int) -> tuple[Graph, list[Key]]:
+    """Regroup frames peer to peer, so that output j holds the rows whose ``subset`` is j."""
+    import dask.dataframe as dd
+
+    with dask.config.set({"dataframe.convert-string": False}):
+        frame = dd.from_graph(pieces, meta, (None,) * (len(pieces) + 1), list(pieces), "move")
+        moved = frame.set_index("subset", divisions=[*range(size), size - 1], shuffle_method="p2p")
+        graph, keys = chunks_of({"moved": moved})
+    return graph, keys["moved"]
+
+
+def map_rows(
+    X: Any, function: Callable[[Any], np.ndarray], dtype: Any, columns: Sequence[Hashable] | None
+) -> Any:
+    """Apply a function to each chunk, lazily. The function enters the graph once."""
+    shared = dask.delayed(_Opaque(function), name=f"model-{uuid.uuid4().hex}", traverse=False)
+    if is_frame(X):
+        import dask.dataframe as dd
+
+        shape = (0,) if columns is None else (0, len(columns))
+        meta = _labelled(np.empty(shape, dtype), dd.utils.make_meta(X).index, columns)
+        return X.map_partitions(_predict_partition, shared, columns, meta=meta, token="predict")
+
+    import dask.array as da
+
+    axes = tuple(range(X.ndim))
+    new_axes = {} if columns is None else {X.ndim: len(columns)}
+    meta = np.empty((0,) * (1 + len(new_axes)), dtype)
+    arguments = (shared, None, X, axes)
+    return da.blockwise(
+        _predict, (0, *new_axes), *arguments, new_axes=new_axes, concatenate=True, meta=meta
+    )
+
+
+class _Opaque:
+    """Keeps Dask from calling or searching a model while it builds a graph."""
+
+    def __init__(self, function: Callable[[Any], np.ndarray]) -> None:
+        self.function = function
+
+
+def _predict(model: _Opaque, chunk: Any) -> np.ndarray:
+    return model.function(chunk)
+
+
+def _predict_partition(chunk: Any, model: _Opaque, columns: Sequence[Hashable] | None) -> Any:
+    return _labelled(model.function(chunk), chunk.index, columns)
+
+
+def _labelled(values: np.ndarray, index: pd.Index, columns: Sequence[Hashable] | None) -> Any:
+    if columns is not None:
+        return pd.DataFrame(values, index=index, columns=list(columns))
+    dtype = pd.StringDtype(na_value=np.nan) if values.dtype.kind in "OU" else None
+    return pd.Series(values, index=index, name="prediction", dtype=dtype)

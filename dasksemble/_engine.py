@@ -1,0 +1,59 @@
+"""Run the stages: inputs, census, plan, graph, metalearner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from dasksemble._blocks import Blocks
+from dasksemble._collections import Key
+from dasksemble._graph import Builder
+from dasksemble._kernels.least_squares import ImpreciseError
+from dasksemble._level_one import warn_of_dropped
+from dasksemble._plan import Planner, Scope, draw_seed
+from dasksemble._threads import limit_threads
+
+
+def fit(ensemble: Any, X: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes of the fitted ensemble."""
+    planner = Planner(ensemble, X, arguments)
+    plan = planner.plan(ensemble, Scope(draw_seed(ensemble.random_state)))
+
+    def build(builder: Builder) -> list[Key]:
+        builder.request(plan, (), [], keep=True)
+        builder.emit(plan)
+        return [builder.combine(plan, (), [], lambda fitted, _: fitted)]
+
+    (fitted,) = run(planner, build, finish_here=True)
+    warn_of_dropped(fitted._fitted["errors"])
+    parameters = ensemble.get_params(deep=False)
+    return {name: value for name, value in vars(fitted).items() if name not in parameters}
+
+
+def run(
+    planner: Planner, build: Callable[[Builder], Sequence[Key]], finish_here: bool
+) -> list[Any]:
+    """Compute the keys that `build` returns; with `finish_here`, their last step right here."""
+    try:
+        return _run(planner, build, finish_here, in_place=True)
+    except ImpreciseError:
+        pass  # the moments were not enough, so the rows have to move after all
+    return _run(planner, build, finish_here, in_place=False)
+
+
+def _run(
+    planner: Planner, build: Callable[[Builder], Sequence[Key]], finish_here: bool, in_place: bool
+) -> list[Any]:
+    scheduler = planner.table.scheduler
+    with Blocks(planner.table, planner.layout) as blocks:
+        builder = Builder(blocks, in_place)
+        keys = build(builder)
+        graph = blocks.finish()
+        last = [graph.pop(key) for key in keys] if finish_here else []
+        wanted = [key for task in last for key in task.dependencies] or keys
+        threads = builder.settings.threads = scheduler.share_out(
+            len(builder.fit_tasks), builder.largest_task
+        )
+        with limit_threads(threads[0]):
+            results = scheduler.run(graph, wanted, "Fitting", list(builder.fit_tasks))
+    return [task(results) for task in last] or [results[key] for key in keys]

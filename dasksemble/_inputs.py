@@ -1,0 +1,223 @@
+"""Turn any X and its per-row arguments into one table whose chunks are paired by position."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dask.task_spec import DataNode, List, Task, TaskRef
+
+from dasksemble._collections import Graph, Key, by_rows, chunks_of, is_frame, is_lazy, known_lengths
+from dasksemble._rows import Rows, concat, take
+from dasksemble._scheduler import Scheduler
+from dasksemble._schema import as_column, as_features, categorical_dtypes
+
+
+class MisalignedError(ValueError):
+    """The chunks of two inputs have different lengths."""
+
+
+class Table:
+    """X with y and the other per-row arguments.
+
+    Attributes
+    ----------
+    memory : the rows, if X is in memory; otherwise None.
+    names : the feature names, if X is a frame.
+    probe : the few features that the first pass over a lazy frame has to read.
+    by_partition : whether a column holds the number of each row's chunk.
+    derived : functions of the features, each giving one more column.
+    """
+
+    def __init__(self, X: Any, arguments: Mapping[str, Any], scheduler: Scheduler) -> None:
+        if arguments["y"] is None:
+            raise ValueError(
+                "This estimator requires y to be passed, but the target y is None. "
+                "Pass one value per row, or the name of a column of X."
+            )
+        X = by_rows(X)
+        self.X = X if is_lazy(X) else as_features(X)
+        self.scheduler = scheduler
+        given = {name: by_rows(value) for name, value in arguments.items() if value is not None}
+        self.named = {name: value for name, value in given.items() if np.isscalar(value)}
+        self.values = {
+            name: value if is_lazy(value) and is_lazy(X) else as_column(value, name)
+            for name, value in given.items()
+            if name not in self.named
+        }
+        self.arguments = list(given)
+        self.names = self._feature_names()
+        y = given["y"]
+        self._target_name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
+        self.by_partition = False
+        self.derived: dict[str, Callable[[Any], np.ndarray]] = {}
+        self.memory: Rows | None = None
+        self.probe: list[Hashable] = []
+        self._lengths: dict[str, list[int]] | None = None
+        if not is_lazy(X):
+            _check_lengths(self.X.shape[0], {k: len(v) for k, v in self.values.items()})
+            self.memory = _pair(self.named, self.X, self.values)
+        elif self.names is not None:
+            self.probe = list(dict.fromkeys([*self.names[:1], *categorical_dtypes(X)]))
+
+    def _feature_names(self) -> list[Hashable] | None:
+        if not hasattr(self.X, "columns"):
+            for name, value in self.named.items():
+                raise ValueError(
+                    f"{name}={value!r} names a column, but X is not a DataFrame. "
+                    "Pass one value per row."
+                )
+            return None
+        columns = self.X.columns
+        if columns.has_duplicates:
+            repeated = list(columns[columns.duplicated()].unique())
+            raise ValueError(f"X has several columns named {repeated}. Rename or drop them.")
+        for name, value in self.named.items():
+            if value not in columns:
+                raise ValueError(
+                    f"{name}={value!r} is not a column of X. Pass one of {list(columns)[:20]}, "
+                    "or one value per row."
+                )
+        names = [column for column in columns if column not in self.named.values()]
+        if not names:
+            raise ValueError("X has no feature columns. Pass at least one beside the target.")
+        return names
+
+    def refuse_target_among_features(self) -> None:
+        target = self._target_name
+        # Numbered columns clash by accident, so those count only if they hold the same values.
+        if target in (self.names or ()) and (isinstance(target, str) or self._holds_y(target)):
+            raise ValueError(
+                f"The target {target!r} is still a column of X, so the learners would see it. "
+                f"Pass {target!r} as y, or drop the column. If they differ, rename y."
+            )
+
+    def _holds_y(self, column: Hashable) -> bool:
+        return np.array_equal(self.X[column], np.ravel(self.values["y"]))
+
+    def map_chunks(
+        self, stage: str, function: Callable[..., Any], shared: Any, features: bool
+    ) -> list[Any]:
+        """Compute ``function(rows, chunk number, shared)`` for each chunk of a lazy table."""
+        graph, chunks = self.lazy_chunks(features)
+        name, constant = f"{stage}-{uuid.uuid4().hex}", f"rules-{uuid.uuid4().hex}"
+        graph[constant] = DataNode(constant, shared)
+        keys = [(name, i) for i in range(len(chunks))]
+        for key, chunk in zip(keys, chunks, strict=True):
+            graph[key] = Task(key, function, TaskRef(chunk), key[1], TaskRef(constant))
+        try:
+            results = self.scheduler.run(graph, keys, stage.capitalize())
+        except MisalignedError:
+            if self._lengths is not None:
+                raise
+            self.measure()
+            return self.map_chunks(stage, function, shared, features)
+        return [results[key] for key in keys]
+
+    def lazy_chunks(self, features: bool) -> tuple[Graph, list[Key]]:
+        """Tasks that each give the rows of one chunk of X.
+
+        Without `features`, X is cut down to `probe`, or not read at all.
+        """
+        lazy = {name: value for name, value in self.values.items() if is_lazy(value)}
+        lengths = self._lengths["X"] if self._lengths else known_lengths(self.X)
+        if not features and self.probe:
+            narrow = self.X[list(dict.fromkeys([*self.probe, *self.named.values()]))]
+            lazy["X"] = narrow if self._splits_like_X(narrow) else self.X
+        elif features or lengths is None or is_frame(self.X):
+            lazy["X"] = self.X
+        graph, keys = chunks_of(lazy)
+        count = len(keys["X"] if lengths is None else lengths)
+        if self._lengths is None and (
+            len(lazy.keys() - {"X"}) < len(self.values)
+            or any(len(chunks) != count for chunks in keys.values())
+            or any(known_lengths(value) not in (None, lengths) for value in lazy.values())
+        ):
+            self.measure()
+            return self.lazy_chunks(features)
+
+        name = f"read-{uuid.uuid4().hex}"
+        columns = {argument: self._aligned(argument, keys) for argument in self.values}
+        for i in range(count):
+            X = TaskRef(keys["X"][i]) if "X" in keys else None
+            values = [List(*pieces[i]) for pieces in columns.values()]
+            graph[name, i] = Task((name, i), _read, self.named, X, tuple(columns), *values)
+        return graph, [(name, i) for i in range(count)]
+
+    def _splits_like_X(self, narrow: Any) -> bool:
+        # Repartitioning by size depends on the columns that are selected.
+        return len(chunks_of({"X": narrow})[1]["X"]) == len(chunks_of({"X": self.X})[1]["X"])
+
+    def measure(self) -> None:
+        """Learn the length of every chunk, so that inputs chunked differently can be paired."""
+        inputs = {"X": self.X, **self.values}
+        lengths = {k: known_lengths(v) if is_lazy(v) else [len(v)] for k, v in inputs.items()}
+        graph, keys = chunks_of({k: v for k, v in inputs.items() if lengths[k] is None})
+        name = f"count-{uuid.uuid4().hex}"
+        tasks = {
+            (name, argument, i): Task((name, argument, i), _length, TaskRef(key))
+            for argument, chunks in keys.items()
+            for i, key in enumerate(chunks)
+        }
+        counts = self.scheduler.run(graph | tasks, list(tasks)) if tasks else {}
+        self._lengths = {
+            k: known or [counts[name, k, i] for i in range(len(keys[k]))]
+            for k, known in lengths.items()
+        }
+        _check_lengths(sum(self._lengths["X"]), {k: sum(v) for k, v in self._lengths.items()})
+
+    def _aligned(self, argument: str, keys: Mapping[str, list[Key]]) -> list[list[Any]]:
+        """For each chunk of X, the pieces of an argument that hold the same rows."""
+        if self._lengths is None:
+            return [[TaskRef(key)] for key in keys[argument]]
+        wanted = np.cumsum([0, *self._lengths["X"]]).tolist()
+        held = np.cumsum([0, *self._lengths[argument]]).tolist()
+        aligned: list[list[Any]] = []
+        for start, stop in pairwise(wanted):
+            if argument not in keys:
+                aligned.append([DataNode(None, self.values[argument][start:stop])])
+                continue
+            first = min(int(np.searchsorted(held, start, side="right")), len(held) - 1) - 1
+            last = max(int(np.searchsorted(held, stop)), first + 1)
+            cuts = {k: slice(max(start - held[k], 0), stop - held[k]) for k in range(first, last)}
+            aligned.append([Task(None, take, TaskRef(keys[argument][k]), cuts[k]) for k in cuts])
+        return aligned
+
+
+def _length(chunk: Any) -> int:
+    return chunk.shape[0]
+
+
+def _check_lengths(n: int, lengths: Mapping[str, int]) -> None:
+    for name, length in lengths.items():
+        if length != n:
+            raise ValueError(
+                f"X has {n} rows but {name} has {length}. Rows pair by position: pass one value "
+                "per row of X, or the name of a column."
+            )
+
+
+def _read(named: Mapping[str, Any], X: Any, names: Sequence[str], *pieces: list[Any]) -> Rows:
+    values = {
+        name: concat([as_column(piece, name) for piece in column])
+        for name, column in zip(names, pieces, strict=True)
+    }
+    rows = _pair(named, None if X is None else as_features(X), values)
+    lengths = {len(column) for column in rows.columns.values()}
+    if len(lengths | ({len(rows)} if X is None else {X.shape[0]})) > 1:
+        raise MisalignedError(
+            "The lazy input gave chunks of other lengths when it was read again. "
+            "Call .persist() on it, or write it to disk, before fitting."
+        )
+    return rows
+
+
+def _pair(named: Mapping[str, Any], X: Any, values: Mapping[str, np.ndarray]) -> Rows:
+    columns = {name: as_column(X[column], name) for name, column in named.items()}
+    if named and isinstance(X, pd.DataFrame):
+        X = X.drop(columns=list(set(named.values())))
+    return Rows(X, {**columns, **values})

@@ -1,0 +1,1 @@
+"""Faster routes for exact estimator types. Whatever they decline goes to scikit-learn."""

@@ -1,0 +1,297 @@
+"""Decide an ensemble's subsets, folds and level-one sample from the census."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from dasksemble import _limits
+from dasksemble._blocks import Blocks
+from dasksemble._census import Census
+from dasksemble._folds import Fold, column_folds, given_folds, splitter_folds
+from dasksemble._inputs import Table
+from dasksemble._learners import Ensemble, check_learners, is_frozen, named, seeded_splitter
+from dasksemble._models import Bounds
+from dasksemble._parameters import check_parameters, ensembles_in, is_count, is_splitter, is_word
+from dasksemble._partition import Deal, Layout
+from dasksemble._rows import Where, both, derive_seed, matches, only
+from dasksemble._scheduler import Scheduler
+from dasksemble.library import default_library
+
+
+@dataclass(frozen=True)
+class Subset:
+    """The rows whose label in `column` is one of `codes`; all rows if there is no column."""
+
+    label: Any
+    rows: float
+    column: str | None = None
+    codes: tuple[int, ...] = (0,)
+
+    @property
+    def where(self) -> Where:
+        return ((self.column, sum(1 << code for code in self.codes)),) if self.column else ()
+
+
+@dataclass
+class Member:
+    """One learner on one subset: a column of level one."""
+
+    name: str
+    learner: str
+    estimator: Any
+    subset: Subset
+    seed: int
+    basis: str  # where its level-one predictions come from
+    nested: Plan | None = None
+
+
+@dataclass
+class Plan:
+    """One ensemble. An enclosing ensemble or evaluation fits it once per context: a row filter."""
+
+    template: Any
+    seed: int
+    members: list[Member]
+    folds: dict[Where, list[Fold]]  # per context; the filters include the context and the sample
+    final: Where  # the rows that final models train on
+    level_one_rows: int
+    bounds: Bounds
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where an ensemble stands in a nest.
+
+    Attributes
+    ----------
+    path : the prefix of its label columns. Only the outermost one uses the user's labels.
+    share : the part of the table that one context holds.
+    outer : for each context, the other folds of an outer cross-validation.
+    """
+
+    seed: int
+    path: str = ""
+    contexts: Sequence[Where] = ((),)
+    share: float = 1.0
+    outer: Mapping[Where, list[Fold]] = field(default_factory=dict)
+
+
+def draw_seed(random_state: Any) -> int:
+    if is_count(random_state, 0):
+        return int(random_state)
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31 - 1))
+    return int(np.random.default_rng(random_state).integers(2**31 - 1))
+
+
+class Planner:
+    """Reads the data once, then lays out the label columns that ensembles on it need."""
+
+    def __init__(self, ensemble: Any, X: Any, arguments: Mapping[str, Any]) -> None:
+        nest = list(ensembles_in(ensemble))
+        for each in nest:
+            check_parameters(each)
+        self.classify = is_classifier(ensemble)
+        self.table = table = Table(X, arguments, Scheduler(ensemble.verbose))
+        table.refuse_target_among_features()
+        table.by_partition = any(
+            is_word(getattr(each, "subsets", 1), "partitions")
+            for each in nest["subset" in table.arguments :]
+        )
+        if table.by_partition and table.memory is not None:
+            raise ValueError(
+                'subsets="partitions" needs a Dask array or DataFrame. For data in memory, '
+                "pass a number of subsets, or labels as fit(..., subset=)."
+            )
+        self.layout = Layout(Census(table, self.classify, ensemble.checkpoint is not None))
+
+    @property
+    def census(self) -> Census:
+        return self.layout.census
+
+    def plan(self, ensemble: Any, scope: Scope) -> Plan:
+        census, seed = self.census, scope.seed
+        learners = self._learners(ensemble, scope)
+        subsets, deal = self._subsets(ensemble, scope)
+        members = _members(ensemble, learners, subsets, seed)
+
+        n_classes = 0 if census.classes is None else len(census.classes)
+        columns = len(members) * (n_classes if n_classes > 2 else 1)
+        limit = ensemble.level_one_rows or census.n
+        if limit == "auto":
+            rarest = census.class_shares.min() if n_classes else 1
+            limit = _limits.auto_level_one_rows(columns, 8 * (census.schema.width or 1), rarest)
+        folds, final, validated = self._folds(ensemble.cv, scope, deal, limit)
+        rows = census.n * scope.share * validated
+        _limits.check_level_one(int(min(rows, limit)), columns)
+        self._check_blocks(subsets, folds)
+        sample = self.sample(scope, "sample", limit / rows)
+        folds = {
+            context: [
+                Fold(f.name, both(context, f.train), both(context, f.test, sample)) for f in fs
+            ]
+            for context, fs in folds.items()
+        }
+
+        contexts = [both(c, final) for c in folds] + [f.train for fs in folds.values() for f in fs]
+        for member in members:
+            member.basis = "holdout" if final else "cross-validated"
+            if is_frozen(member.estimator):
+                member.basis = "unverified"
+            elif isinstance(member.estimator, Ensemble) and member.subset.column is None:
+                own = member.estimator.random_state
+                inner = Scope(
+                    derive_seed(member.seed, member.learner) if own is None else draw_seed(own),
+                    f"{scope.path}{member.name}/",
+                    list(dict.fromkeys(contexts)),
+                    scope.share * (1 - validated / len(folds[scope.contexts[0]])),
+                )
+                member.nested = self.plan(member.estimator, inner)
+        bounds = census.y_range if getattr(ensemble, "clip", False) else None
+        template = copy.copy(ensemble)
+        template.__dict__ = ensemble.get_params(deep=False)
+        return Plan(template, seed, members, folds, final, int(limit), bounds)
+
+    def _learners(self, ensemble: Any, scope: Scope) -> list[tuple[str, Any]]:
+        census, final = self.census, ensemble.final_estimator
+        learners = named(ensemble.estimators)
+        if ensemble.estimators is None:
+            learners = default_library(self.classify)
+        weighted = "sample_weight" in self.table.arguments
+        others = [] if isinstance(final, str) else [("final_estimator", final)]
+        check_learners(learners + others, census.classes, weighted)
+        if is_word(final, "auc") and len(census.class_shares) > 2:
+            raise ValueError('final_estimator="auc" needs two classes. Use "nonnegative".')
+        return learners
+
+    def _subsets(self, ensemble: Any, scope: Scope) -> tuple[list[Subset], Deal]:
+        """The subsets, and the deal that the folds have to join."""
+        census, wanted = self.census, getattr(ensemble, "subsets", 1)
+        deal = Deal(derive_seed(scope.seed, scope.path, "blocks"))
+        if not scope.path and "subset" in self.table.arguments:
+            return self._labelled_subsets("subset"), deal
+        if is_word(wanted, "partitions"):
+            return self._labelled_subsets("partition"), deal
+        if is_word(wanted, "auto"):
+            wanted = _limits.auto_subsets(census.n * scope.share, census.row_cells)
+            wanted = max(min(wanted, int(census.units * scope.share) // 2), 1)
+        if wanted == 1:
+            return [Subset(0 if hasattr(ensemble, "subsets") else None, census.n)], deal
+        column = f"{scope.path}random_subset"
+        subsets = [Subset(j, census.n / wanted, column, (j,)) for j in range(wanted)]
+        return subsets, replace(deal, subset=column, n_subsets=int(wanted))
+
+    def _labelled_subsets(self, column: str) -> list[Subset]:
+        strata = self.census.strata
+        labels, rows = strata.levels[column].tolist(), strata.rows_per_level(column)
+        _limits.check(len(labels), _limits.SUBSETS, "subsets", "Merge some of them.")
+        return [Subset(label, rows[j], column, (j,)) for j, label in enumerate(labels)]
+
+    def _folds(
+        self, cv: Any, scope: Scope, deal: Deal, limit: int
+    ) -> tuple[dict[Where, list[Fold]], Where, float]:
+        """The folds of each context, the final models' rows, and the share that is validated."""
+        census, column = self.census, f"{scope.path}random_fold"
+        units = round(census.units * scope.share)
+        folds: dict[Where, list[Fold]] = {}
+        final: Where = ()
+        validated, needed = 1.0, 2
+        if not scope.path and "fold" in self.table.arguments:
+            folds = dict.fromkeys(scope.contexts, given_folds("fold", census, "fold"))
+        elif is_splitter(cv):
+            folds, validated = self.split(cv, scope)
+        elif is_word(cv, "auto"):
+            cv = _limits.auto_folds(census.effective_size * scope.share)
+            if cv is None:
+                cv = min(0.1, limit / (census.n * scope.share))
+            elif scope.outer and abs(len(scope.outer[scope.contexts[0]]) - cv) <= cv // 5:
+                folds = dict(scope.outer)  # the model without folds v and w then serves twice
+            else:
+                cv = max(min(cv, units // deal.n_subsets), 2)
+        if not folds and is_count(cv):
+            deal, needed = replace(deal, fold=column, cv=int(cv)), cv
+            folds = dict.fromkeys(scope.contexts, column_folds(column, range(cv)))
+        elif not folds:
+            deal, final, validated = replace(deal, fold=column, cv=float(cv)), only(column, 0), cv
+            folds = {c: [Fold("holdout", final, only(column, 1))] for c in scope.contexts}
+            needed = max(np.ceil(1 / (1 - cv)), np.ceil(2 / cv / deal.n_subsets))
+        self.require_units(units, deal.n_subsets, int(needed))
+        if deal.subset or deal.fold:
+            self.layout.deals.append(deal)
+        return folds, final, validated
+
+    def require_units(self, units: int, n_subsets: int, per_subset: int) -> None:
+        if units < n_subsets * per_subset:
+            kind = "rows" if self.census.groups is None else "groups"
+            raise ValueError(
+                f"There are {units} {kind} (n_samples={self.census.n}), fewer than the "
+                f"{n_subsets * per_subset} that {n_subsets} subsets with these folds need. "
+                "Lower subsets or cv, or pass more data."
+            )
+
+    def split(self, splitter: Any, scope: Scope) -> tuple[dict[Where, list[Fold]], float]:
+        """Run a splitter in each context. This brings y and the groups, whole, to this process."""
+        rows = Blocks(self.table, self.layout, features=False).gather()
+        folds, validated = {}, 0.0
+        for i, context in enumerate(scope.contexts):
+            column = f"{scope.path}split_{i}"
+            own = seeded_splitter(splitter, derive_seed(scope.seed, scope.path, "split"))
+            folds[context], codes, share = splitter_folds(own, rows, context, column)
+            self.layout.by_row[column], validated = codes, max(validated, share)
+        return folds, validated
+
+    def sample(self, scope: Scope, name: str, rate: float, whole_groups: bool = False) -> Where:
+        """A seeded share of the rows, in which each class has its share."""
+        if rate >= 1:
+            return ()
+        seed, column = derive_seed(scope.seed, scope.path, name), scope.path + name
+        self.layout.deals.append(Deal(seed, fold=column, cv=rate, splits_groups=not whole_groups))
+        return only(column, 1)
+
+    def _check_blocks(self, subsets: Sequence[Subset], folds: Mapping[Where, list[Fold]]) -> None:
+        """Refuse subsets, not of our dealing, that some fold would leave without rows."""
+        column = subsets[0].column
+        if column not in self.census.strata.levels:
+            return
+        examples = self.layout.examples()
+        for fold in next(iter(folds.values())):
+            if all(name in examples for name, _ in fold.train):
+                codes = examples[column]
+                present = set(codes[matches(examples, fold.train, len(codes))].tolist())
+                if empty := [s.label for s in subsets if present.isdisjoint(s.codes)]:
+                    raise ValueError(
+                        f"{len(empty)} subsets, such as {empty[0]!r}, have all their rows in "
+                        f"{fold.name}, which leaves none to train on. Merge small subsets or "
+                        "partitions, or spread each over two or more folds and groups."
+                    )
+
+
+def _members(
+    ensemble: Any, learners: Sequence[tuple[str, Any]], subsets: Sequence[Subset], seed: int
+) -> list[Member]:
+    pairs = [(learner, subset) for learner in learners for subset in subsets]
+    if getattr(ensemble, "assignment", None) == "divisor":
+        if len(subsets) < len(learners):
+            raise ValueError(
+                f'assignment="divisor" gives each subset one learner, but there are '
+                f"{len(learners)} learners and {len(subsets)} subsets. Add subsets, or use "
+                '"crossprod".'
+            )
+        pairs = [(learners[j % len(learners)], subset) for j, subset in enumerate(subsets)]
+    return [
+        Member(
+            name if subset.label is None else f"{name}[{subset.label}]",
+            name,
+            estimator,
+            subset,
+            derive_seed(seed, subset.codes),
+            basis="",
+        )
+        for (name, estimator), subset in pairs
+    ]

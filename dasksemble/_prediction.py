@@ -1,0 +1,162 @@
+"""Predict with a fitted ensemble: at once for data in memory, lazily for Dask collections."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import dask.threaded
+import numpy as np
+import pandas as pd
+from dask.task_spec import Task
+from scipy import sparse
+
+from dasksemble._collections import by_rows, is_lazy, map_rows
+from dasksemble._models import Models, public_prediction
+from dasksemble._rows import take
+from dasksemble._scheduler import local_cores
+from dasksemble._schema import Schema, as_features
+from dasksemble._threads import inside_task, limit_threads
+from dasksemble.metalearners import _Weighted
+
+_BATCH_ROWS = 2**16
+_THREADED_ROWS = 2**12
+
+
+def metalearner_input(Z: np.ndarray, names: Sequence[str], features: Any) -> Any:
+    """The models' predictions, followed by any features that are passed through."""
+    if features is None:
+        return Z
+    if isinstance(features, pd.DataFrame | pd.Series):
+        features = pd.DataFrame(features).rename(columns=str).reset_index(drop=True)
+        return pd.concat([pd.DataFrame(Z, columns=list(names)), features], axis=1)
+    return sparse.hstack([Z, features], "csr") if sparse.issparse(features) else np.c_[Z, features]
+
+
+class Predictor:
+    """A snapshot of a fitted ensemble, which a later ``fit`` does not change."""
+
+    def __init__(self, ensemble: Any) -> None:
+        state = ensemble._fitted
+        self.owner = type(ensemble).__name__
+        self.schema = Schema(**state["schema"])
+        self.estimators, self.present = list(ensemble.estimators_), state["present"]
+        self.final, self.final_present = ensemble.final_estimator_, state["final_present"]
+        self.classes = getattr(ensemble, "classes_", None)
+        self.n_classes = 0 if self.classes is None else len(self.classes)
+        self.columns = list(ensemble.level_one_.columns)
+        self.bounds, self.passthrough = state["bounds"], state["passthrough"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("_all", "_weighted")}
+
+    def _models(self, numbers: Sequence[int]) -> Models:
+        chosen = [self.estimators[m] for m in numbers], [self.present[m] for m in numbers]
+        return Models(*chosen, self.n_classes, self.bounds)
+
+    @cached_property
+    def _all(self) -> Models:
+        return self._models(range(len(self.estimators)))
+
+    @cached_property
+    def _weighted(self) -> tuple[list[int], Models, np.ndarray]:
+        """The models with weight, and for regression the linear ones among them as one."""
+        # With no weight at all, one model still checks the input.
+        numbers = np.flatnonzero(self.final.weights_).tolist() or [0]
+        models = self._models(numbers)
+        if self.n_classes or self.bounds or not models.linear:
+            return numbers, models, np.empty(0)
+        return (
+            numbers,
+            models,
+            self.final.weights_[numbers][None, list(models.linear)] @ models.thetas,
+        )
+
+    def transform(self, X: Any) -> np.ndarray:
+        return self._all.matrix(X).reshape(X.shape[0], len(self.columns))
+
+    def combine(self, Z: np.ndarray, X: Any) -> np.ndarray:
+        """The ensemble's prediction from its models', in the form of one model's."""
+        if not len(Z):
+            return np.empty((0, self.n_classes) if self.n_classes > 2 else 0)
+        Z = Z.reshape(len(Z), -1)
+        inputs = metalearner_input(Z, self.columns, X if self.passthrough else None)
+        present = np.arange(self.n_classes) if self.final_present is None else self.final_present
+        present = present if self.n_classes else None
+        return self._clip(public_prediction(self.final, inputs, present, self.n_classes))
+
+    def _clip(self, prediction: np.ndarray) -> np.ndarray:
+        return prediction if self.bounds is None else np.clip(prediction, *self.bounds)
+
+    def value(self, X: Any) -> np.ndarray:
+        if not (isinstance(self.final, _Weighted) and X.shape[0]):
+            return self.combine(self.transform(X), X)
+        # A running sum: no rows x models matrix is formed.
+        numbers, models, collapsed = self._weighted
+        total, skip = self.final.intercept_, []
+        if (linear := models.scores(X, collapsed)) is not None:
+            total, skip = total + linear[0], list(models.linear)
+        for m, prediction in models.each(X, skip):
+            total = total + self.final._term(numbers[m], prediction)
+        return self._clip(self.final._link(total))
+
+    def probabilities(self, X: Any) -> np.ndarray:
+        p = self.value(X)
+        return np.column_stack([1 - p, p]) if p.ndim == 1 else p
+
+    def predict(self, X: Any) -> np.ndarray:
+        if self.classes is None:
+            return self.value(X)
+        p = self.value(X)
+        return self.classes[(p > 0.5).view(np.uint8) if p.ndim == 1 else p.argmax(axis=1)]
+
+    def in_task(self, method: str, X: Any) -> np.ndarray:
+        with inside_task(), limit_threads(1):
+            return self._in_batches(method, self.schema.conform(as_features(X)), 1)
+
+    def _in_batches(self, method: str, X: Any, cores: int) -> np.ndarray:
+        n, function = X.shape[0], getattr(self, method)
+        batch = min(_BATCH_ROWS, max(2**24 // len(self.columns), _THREADED_ROWS))
+        if n <= (_THREADED_ROWS if cores > 1 else batch):
+            return function(X)
+        edges = np.linspace(0, n, -(-n // (batch * cores)) * cores + 1).astype(int)
+        batches = (take(X, rows) for rows in map(slice, edges, edges[1:]))
+        if cores == 1:
+            return np.concatenate([function(rows) for rows in batches])
+        graph = {i: Task(i, _on_one_thread, function, rows) for i, rows in enumerate(batches)}
+        with limit_threads(1):
+            parts = dask.threaded.get(graph, list(graph), num_workers=cores, callbacks=[])
+        return np.concatenate(parts)
+
+    def __call__(self, method: str, X: Any) -> Any:
+        """Apply `transform`, `predict` or `probabilities` to any X."""
+        X = by_rows(X)
+        if not is_lazy(X):
+            X = as_features(X)
+            self.schema.check(X, self.owner)
+            return self._in_batches(method, self.schema.conform(X), local_cores())
+        self.schema.check(X, self.owner)
+        if self.schema.names is not None and hasattr(X, "columns"):
+            X = X[self.schema.names]
+        columns = {"transform": self.columns, "probabilities": self.classes}.get(method)
+        dtype = float if self.classes is None or method != "predict" else self.classes.dtype
+        return map_rows(X, partial(self.in_task, method), dtype, columns)
+
+
+def _on_one_thread(function: Callable[[Any], np.ndarray], X: Any) -> np.ndarray:
+    with inside_task(), limit_threads(1):
+        return function(X)
+
+
+# Kept apart from the ensembles, so that nothing compiled enters a pickle.
+_predictors: weakref.WeakKeyDictionary[Any, Predictor] = weakref.WeakKeyDictionary()
+
+
+def predictor_of(ensemble: Any) -> Predictor:
+    known = _predictors.get(ensemble)
+    models = ensemble.estimators_
+    if known is None or known.final is not ensemble.final_estimator_ or known.estimators != models:
+        known = _predictors[ensemble] = Predictor(ensemble)
+    return known

@@ -1,0 +1,144 @@
+"""The value that tasks pass around: some rows of X, with their targets and labels."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+Columns = dict[str, np.ndarray]
+
+# A row filter. Each pair is a label column and a bit mask of the codes that pass.
+Where = tuple[tuple[str, int], ...]
+
+
+def only(column: str, code: int) -> Where:
+    return ((column, 1 << code),)
+
+
+def without(column: str, code: int) -> Where:
+    return ((column, ~(1 << code)),)
+
+
+def both(*filters: Where) -> Where:
+    """The conjunction in canonical form, so that equal filters share their fits."""
+    masks: dict[str, int] = {}
+    for where in filters:
+        for column, mask in where:
+            masks[column] = masks.get(column, -1) & mask
+    return tuple(sorted(masks.items()))
+
+
+def matches(columns: Mapping[str, np.ndarray], where: Where, n: int) -> np.ndarray:
+    keep = np.ones(n, dtype=bool)
+    for column, mask in where:
+        codes = columns[column]
+        if mask > 0 and mask.bit_count() == 1:
+            keep &= codes == mask.bit_length() - 1
+        else:
+            passes = [mask >> code & 1 for code in range(int(codes.max(initial=0)) + 1)]
+            keep &= np.array(passes, dtype=bool)[codes]
+    return keep
+
+
+def compact(codes: np.ndarray, size: int) -> np.ndarray:
+    """Codes below `size` in the smallest type, which NumPy sorts by radix."""
+    return codes.astype(np.min_scalar_type(size), copy=False)
+
+
+def positions_by_code(codes: np.ndarray, size: int) -> list[np.ndarray]:
+    """For each code below `size`, the ascending positions that hold it."""
+    order = np.argsort(compact(codes, size), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(codes, minlength=size))[:-1])
+
+
+def derive_seed(*parts: object) -> int:
+    digest = hashlib.blake2b(repr(parts).encode(), digest_size=4).digest()
+    return int.from_bytes(digest) >> 1
+
+
+def take(X: Any, index: np.ndarray | slice) -> Any:
+    """Rows by position: a view for a slice, otherwise a copy."""
+    if X is None:
+        return None
+    if isinstance(X, pd.DataFrame | pd.Series):
+        return X.iloc[index].reset_index(drop=True)
+    if isinstance(index, slice) or sparse.issparse(X):
+        return X[index]
+    if X.flags.c_contiguous:
+        return X.take(index, axis=0)
+    return X.T.take(index, axis=-1).T if X.flags.f_contiguous else X[index]
+
+
+def concat(pieces: Sequence[Any]) -> Any:
+    # Empty partitions often have the wrong dtypes, which would spread to the rest.
+    pieces = [piece for piece in pieces if piece is not None and piece.shape[0]] or pieces[:1]
+    if len(pieces) == 1:
+        return pieces[0]
+    if isinstance(pieces[0], pd.DataFrame | pd.Series):
+        return pd.concat(pieces, ignore_index=True)
+    return sparse.vstack(pieces, "csr") if sparse.issparse(pieces[0]) else np.concatenate(pieces)
+
+
+def numeric(X: Any) -> np.ndarray | None:
+    """X as a dense matrix of real numbers, or None if it is anything else."""
+    if isinstance(X, pd.DataFrame):
+        dtypes = set(X.dtypes)
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+            return X.to_numpy(np.result_type(*dtypes))
+    elif isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf":
+        return X
+    return None
+
+
+def nbytes(X: Any) -> int:
+    if X is None:
+        return 0
+    if isinstance(X, pd.DataFrame):
+        return int(X.memory_usage(index=False).sum())
+    return int(X.data.nbytes + X.indices.nbytes if sparse.issparse(X) else X.nbytes)
+
+
+@dataclass
+class Rows:
+    """Features, and aligned columns: ``y``, ``row``, ``sample_weight``, ``groups`` and labels."""
+
+    X: Any
+    columns: Columns
+
+    def __len__(self) -> int:
+        return len(self.columns["y"])
+
+    def __sizeof__(self) -> int:
+        return nbytes(self.X) + sum(column.nbytes for column in self.columns.values())
+
+    @property
+    def y(self) -> np.ndarray:
+        return self.columns["y"]
+
+    @property
+    def weight(self) -> np.ndarray | None:
+        return self.columns.get("sample_weight")
+
+    def take(self, index: np.ndarray | slice) -> Rows:
+        return Rows(take(self.X, index), {k: v[index] for k, v in self.columns.items()})
+
+    def matches(self, where: Where) -> np.ndarray:
+        return matches(self.columns, where, len(self))
+
+    def where(self, *filters: Where) -> Rows:
+        """A copy of the rows that pass any of the filters."""
+        return self.take(np.flatnonzero(np.any([self.matches(f) for f in filters], axis=0)))
+
+    def targets(self) -> Rows:
+        return Rows(None, self.columns)
+
+    @staticmethod
+    def concat(pieces: Sequence[Rows]) -> Rows:
+        columns = {k: concat([p.columns[k] for p in pieces]) for k in pieces[0].columns}
+        return Rows(concat([piece.X for piece in pieces]), columns)

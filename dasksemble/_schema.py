@@ -1,0 +1,142 @@
+"""What X looks like: bring every chunk, at fit and at prediction, to one form."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+
+# scikit-learn's encoders and imputers take NaN for a missing string, but not pd.NA.
+_STRING = pd.StringDtype(na_value=np.nan)
+
+
+def as_features(X: Any) -> Any:
+    """An in-memory X as a pandas object, a NumPy array or a CSR matrix."""
+    polars = sys.modules.get("polars")
+    if polars and isinstance(X, polars.LazyFrame):
+        raise TypeError("X is a Polars LazyFrame. Call .collect(), or read the files with Dask.")
+    if polars and isinstance(X, polars.DataFrame | polars.Series):
+        X = X.to_pandas()
+    if isinstance(X, pd.DataFrame):
+        return X
+    if isinstance(X, pd.Series) and not pd.api.types.is_numeric_dtype(X):
+        return X
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf" and X.shape[1]:
+        return X
+    if isinstance(X, list | tuple) and X and isinstance(X[0], str):
+        return np.array(X, dtype=object)
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
+    if not sparse.issparse(X):
+        X = np.asarray(X)
+        if X.ndim == 1 and X.dtype.kind in "OUT":
+            return X
+    return check_array(
+        X,
+        accept_sparse="csr",
+        dtype=None,
+        ensure_all_finite=False,
+        ensure_min_samples=0,
+        allow_nd=True,
+        input_name="X",
+    )
+
+
+def as_column(values: Any, name: str) -> np.ndarray:
+    """One value per row as a flat NumPy array."""
+    if sparse.issparse(values):
+        raise TypeError(f"{name} is sparse. Pass a dense array with one value per row.")
+    values = np.asarray(values)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise ValueError(
+            f"{name} should be a 1d array, got shape {values.shape}. Pass one value per row."
+        )
+    return values
+
+
+def categorical_dtypes(X: Any) -> dict[Hashable, pd.CategoricalDtype]:
+    if not hasattr(X, "columns"):
+        return {}
+    return {k: v for k, v in X.dtypes.items() if isinstance(v, pd.CategoricalDtype)}
+
+
+def union_dtype(dtypes: Sequence[pd.CategoricalDtype]) -> pd.CategoricalDtype:
+    """One set of levels for a column whose partitions each have their own."""
+    first = dtypes[0]
+    if all(dtype.categories.equals(first.categories) for dtype in dtypes):
+        return first
+    levels = first.categories.append([dtype.categories for dtype in dtypes[1:]])
+    return pd.CategoricalDtype(levels.factorize(sort=not first.ordered)[1], first.ordered)
+
+
+def _recode(column: pd.Series, dtype: pd.CategoricalDtype) -> pd.Categorical:
+    """Known levels keep their training codes; new ones go after them."""
+    values = pd.Categorical(column).remove_unused_categories()
+    new = values.categories.difference(dtype.categories)
+    levels = dtype.categories.append(new) if len(new) else dtype.categories
+    return values.set_categories(levels, ordered=dtype.ordered)
+
+
+def _is_na_string(dtype: Any) -> bool:
+    if isinstance(dtype, pd.ArrowDtype):
+        return dtype.type is str
+    return isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA
+
+
+@dataclass
+class Schema:
+    """The features that the learners were given."""
+
+    width: int | None  # None for a single column of text
+    names: list[Hashable] | None = None
+    categories: dict[Hashable, pd.CategoricalDtype] = field(default_factory=dict)
+
+    def check(self, X: Any, owner: str) -> None:
+        """Refuse an X, lazy or not, that lacks the features."""
+        if self.names is not None and hasattr(X, "columns"):
+            present = set(X.columns)
+            if missing := [name for name in self.names if name not in present]:
+                raise ValueError(
+                    f"X lacks the features {missing}, which {owner} was fitted on. "
+                    "Add them; other columns and the order of columns do not matter."
+                )
+            return
+        width = X.shape[1] if X.ndim > 1 else None
+        if width is None and self.width is not None:
+            raise ValueError("X has one dimension. Reshape your data to rows x features.")
+        if width != self.width and width == width:  # NaN: a lazy array of unknown width
+            raise ValueError(
+                f"X has {width} features, but {owner} is expecting "
+                f"{self.width or 'one column of text, not a table of'} features as input."
+            )
+
+    def conform(self, X: Any) -> Any:
+        """X with the training columns, in their order and with their levels."""
+        if isinstance(X, pd.Series):
+            return X.astype(_STRING) if _is_na_string(X.dtype) else X
+        if self.names is None:
+            return X.to_numpy() if isinstance(X, pd.DataFrame) else X
+        if not isinstance(X, pd.DataFrame):
+            X = pd.DataFrame(X, columns=self.names).infer_objects()
+        elif list(X.columns) != self.names:
+            X = X[self.names]
+        changed = {}
+        for name, dtype in zip(self.names, X.dtypes, strict=True):
+            if (wanted := self.categories.get(name)) is not None:
+                if dtype != wanted or not dtype.categories.equals(wanted.categories):
+                    changed[name] = _recode(X[name], wanted)
+            elif _is_na_string(dtype):
+                changed[name] = X[name].astype(_STRING).array
+        if changed:
+            X = X.copy(deep=False)
+            for name, values in changed.items():
+                X[name] = values
+        return X

@@ -1,0 +1,53 @@
+"""R² and accuracy, summed over chunks so that they work on any input."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dasksemble._census import as_numbers, check_values
+from dasksemble._collections import is_lazy
+from dasksemble._inputs import Table
+from dasksemble._prediction import Predictor
+from dasksemble._rows import Rows
+from dasksemble._scheduler import Scheduler
+
+
+def _sums(rows: Rows, predictor: Predictor, lazy: bool) -> tuple[float, float, float, float]:
+    """The total weight and loss, then the mean of y and the scatter around it."""
+    check_values(rows, predictor.classes is not None)
+    weight = np.ones(len(rows)) if rows.weight is None else as_numbers(rows.weight, "sample_weight")
+    if not weight.any():
+        return 0, 0, 0, 0
+    prediction = predictor.in_task("predict", rows.X) if lazy else predictor("predict", rows.X)
+    if predictor.classes is not None:
+        if isinstance(prediction[0], str) != isinstance(rows.y[0], str):
+            raise ValueError(
+                f"y has labels such as {rows.y[0]}, but the classes are {predictor.classes}."
+            )
+        return weight.sum(), weight @ (prediction != rows.y), 0, 0
+    y = as_numbers(rows.y, "y")
+    mean = np.average(y, weights=weight)
+    return weight.sum(), weight @ np.square(y - prediction), mean, weight @ np.square(y - mean)
+
+
+def score(predictor: Predictor, X: Any, y: Any, sample_weight: Any) -> float:
+    table = Table(X, {"y": y, "sample_weight": sample_weight}, Scheduler())
+    if is_lazy(table.X):
+        predictor.schema.check(table.X, predictor.owner)
+    if table.memory is not None:
+        sums = [_sums(table.memory, predictor, False)]
+    else:
+        sums = table.map_chunks("score", _chunk_sums, predictor, features=True)
+    weight, loss, mean, scatter = np.array(sums, dtype=float).T
+    if not weight.any():
+        raise ValueError("There are no rows with weight to score.")
+    if predictor.classes is not None:
+        return float(1 - loss.sum() / weight.sum())
+    total = scatter.sum() + weight @ np.square(mean - np.average(mean, weights=weight))
+    return float(1 - loss.sum() / total) if total else float(not loss.any())
+
+
+def _chunk_sums(rows: Rows, _number: int, predictor: Predictor) -> tuple[float, ...]:
+    return _sums(rows, predictor, True)

@@ -1,0 +1,179 @@
+"""Exact solvers for the metalearners' weights.
+
+Features are rows x models, or rows x models x classes for a softmax with one weight per model.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import linalg, optimize, special
+
+
+def _on_simplex(root: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Minimise |root w - target| over the simplex.
+
+    There the residual is A w, with A = root - target 1'. The non-negative minimiser of
+    |A u|^2 + (sum(u) - 1)^2 is a multiple of the answer, so one NNLS call is exact.
+    """
+    A = root - target[:, None]
+    A /= np.linalg.norm(A, axis=0).max() or 1
+    u = _nnls(np.vstack([A, np.ones(A.shape[1])]), np.append(np.zeros(len(A)), 1))
+    return u / u.sum()
+
+
+def _nnls(A: np.ndarray, b: np.ndarray) -> np.ndarray:
+    scale = np.linalg.norm(A, axis=0)
+    scale[scale == 0] = np.inf
+    return optimize.nnls(A / scale, b, maxiter=100 * A.shape[1])[0] / scale
+
+
+def _contrasts(pools: np.ndarray) -> np.ndarray:
+    """The projection that takes weights to their differences from their pool's mean."""
+    same = pools[:, None] == pools
+    return np.eye(len(pools)) - same / same.sum(axis=1)
+
+
+def _shrunk(root: np.ndarray, target: np.ndarray, penalty: np.ndarray | None) -> np.ndarray:
+    if penalty is None:
+        return _nnls(root, target)
+    A, b = np.vstack([root, penalty]), np.append(target, np.zeros(len(penalty)))
+    weights = linalg.lstsq(A, b, lapack_driver="gelsy")[0]
+    return weights if weights.min() >= 0 else _nnls(A, b)
+
+
+def _penalty(root: np.ndarray, pools: np.ndarray | None, strength: float) -> np.ndarray | None:
+    """Rows that pull weights to their pool's mean, relative to the data's own curvature."""
+    if pools is None:
+        return None
+    contrasts = _contrasts(pools)
+    return contrasts * np.sqrt(strength * np.square(root @ contrasts).sum() / len(pools))
+
+
+class SquaredError:
+    """Weighted least squares, reduced once to a triangular system by QR."""
+
+    def __init__(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray, intercept: bool) -> None:
+        if F.ndim == 3:
+            n_classes = F.shape[2]
+            F, y = F.transpose(0, 2, 1).reshape(-1, F.shape[1]), np.eye(n_classes)[y].ravel()
+            weight = np.repeat(weight, n_classes)
+        width = F.shape[1] + 1
+        self.mean = np.append(weight @ F, weight @ y) / weight.sum() * intercept
+        R = np.empty((0, width))
+        step = max(2048, 8 * width)
+        for start in range(0, len(F), step):
+            rows = slice(start, start + step)
+            block = np.empty((len(R) + len(y[rows]), width), order="F")
+            block[: len(R)], block[len(R) :, :-1], block[len(R) :, -1] = R, F[rows], y[rows]
+            block[len(R) :] -= self.mean
+            block[len(R) :] *= np.sqrt(weight[rows, None])
+            R = linalg.qr(block, mode="raw", overwrite_a=True, check_finite=False)[1]
+        self.root, self.target = R[:, :-1], R[:, -1]
+        # Centring leaves rounding noise in a constant column, which must not be fitted.
+        noise = 1e-12 * np.abs(self.mean[:-1]) * np.sqrt(weight.sum())
+        self.root[:, np.linalg.norm(self.root, axis=0) <= noise] = 0
+
+    def _with_intercept(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return weights, self.mean[-1] - self.mean[:-1] @ weights
+
+    def free(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._with_intercept(linalg.lstsq(self.root, self.target, cond=1e-10)[0])
+
+    def convex(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._with_intercept(_on_simplex(self.root, self.target))
+
+    def nonnegative(
+        self, pools: np.ndarray | None = None, strength: float = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        penalty = _penalty(self.root, pools, strength)
+        return self._with_intercept(_shrunk(self.root, self.target, penalty))
+
+    @staticmethod
+    def losses(score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.square(score - y)
+
+
+def weighted_sum(F: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return F @ weights if F.ndim == 2 else weights @ F
+
+
+class LogLoss:
+    """Logistic or softmax regression by Newton steps, each an exact constrained solve."""
+
+    def __init__(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray, intercept: bool) -> None:
+        self.F, self.y, self.weight = F, y, weight / weight.sum()
+        self.n_free = intercept * (1 if F.ndim == 2 else F.shape[2])
+
+    @staticmethod
+    def losses(score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if score.ndim == 1:
+            return -special.log_expit(np.where(y, score, -score))
+        return special.logsumexp(score, axis=1) - score[np.arange(len(y)), y]
+
+    def _score(self, theta: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        score = weighted_sum(self.F[rows], theta[self.n_free :])
+        return score + theta[: self.n_free] if self.n_free else score
+
+    def _derivatives(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and Hessian, intercepts first."""
+        gradient, hessian = np.zeros(len(theta)), np.zeros((len(theta), len(theta)))
+        step = max(2**19 // self.F[0].size, 64)
+        for start in range(0, len(self.y), step):
+            rows = slice(start, start + step)
+            F, y, weight = self.F[rows], self.y[rows], self.weight[rows]
+            if F.ndim == 2:
+                p = special.expit(self._score(theta, rows))
+                design = np.column_stack([np.ones((len(y), self.n_free)), F])
+                gradient += (weight * (p - y)) @ design
+                design *= np.sqrt(weight * p * (1 - p))[:, None]
+            else:
+                p = special.softmax(self._score(theta, rows), axis=1)
+                free = np.tile(np.eye(F.shape[2], self.n_free), (len(y), 1, 1))
+                design = np.concatenate([free, F.transpose(0, 2, 1)], axis=2)
+                design -= p[:, None, :] @ design
+                gradient -= weight @ design[np.arange(len(y)), y]
+                design = (design * np.sqrt(weight[:, None] * p)[..., None]).reshape(-1, len(theta))
+            hessian += design.T @ design
+        return gradient, hessian
+
+    def _minimise(
+        self, convex: bool, pools: np.ndarray | None, strength: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        k, m = self.n_free, self.F.shape[1]
+        theta, penalty = np.append(np.zeros(k), np.full(m, 1 / m)), None
+
+        def objective(theta: np.ndarray) -> float:
+            extra = 0 if penalty is None else np.square(penalty @ theta[k:]).sum() / 2
+            return self.weight @ self.losses(self._score(theta), self.y) + extra
+
+        value = objective(theta)
+        for iteration in range(100):
+            gradient, hessian = self._derivatives(theta)
+            # Damping makes duplicate columns solvable, and does not move the optimum.
+            hessian += np.diag(1e-10 * hessian.diagonal() + 1e-14)
+            root = linalg.cholesky(hessian)
+            target = root @ theta - linalg.solve_triangular(root, gradient, trans="T")
+            if iteration == 0:
+                penalty = _penalty(root[k:, k:], pools, strength)
+            system = root[k:, k:], target[k:]
+            weights = _on_simplex(*system) if convex else _shrunk(*system, penalty)
+            free = linalg.solve_triangular(root[:k, :k], target[:k] - root[:k, k:] @ weights)
+            step, before = np.append(free, weights) - theta, value
+            for _ in range(50):
+                if (value := objective(theta + step)) <= before + 1e-15:
+                    break
+                step /= 2
+            theta += step
+            # Under separation the loss falls to this bound, which keeps the weights finite.
+            if before - value < 1e-13 or value < 1e-8:
+                break
+        intercept = theta[:k] if k > 1 else theta[:k].sum()
+        return np.maximum(theta[k:], 0), intercept
+
+    def convex(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._minimise(True, None, 0)
+
+    def nonnegative(
+        self, pools: np.ndarray | None = None, strength: float = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self._minimise(False, pools, strength)
