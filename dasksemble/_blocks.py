@@ -160,7 +160,9 @@ class Blocks(ExitStack):
             self.graph[self._sample] = Task(self._sample, Rows.concat, refs(pieces))
         for barrier, written in self._barriers.items():
             # With the test rows ready first, a subset is fitted and freed before the next is read.
-            self.graph[barrier] = Task(barrier, _wait, refs([*written, *self._tests.values()]))
+            self.graph[barrier] = Task(
+                barrier, _movers.end_of_writing, refs([*written, *self._tests.values()])
+            )
         return self.graph
 
     def gather(self, where: Where = ()) -> Rows:
@@ -178,10 +180,6 @@ def _sample(rows: Rows, filters: Sequence[Where]) -> Rows:
 def _merge(subsets: Sequence[Rows]) -> Rows:
     rows = Rows.concat(subsets)
     return rows.take(np.argsort(rows.columns["row"], kind="stable"))
-
-
-def _wait(_: Any) -> None:
-    pass
 
 
 def _remove(folder: str) -> None:

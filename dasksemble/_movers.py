@@ -3,28 +3,41 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dasksemble._rows import Rows, positions_by_code
+from dasksemble._rows import Rows, numeric, positions_by_code
 
 
 def _pieces(rows: Rows, column: str, size: int) -> Iterator[bytes]:
     """The rows of each subset, pickled; no bytes for a subset with no rows."""
-    members = positions_by_code(rows.columns[column], size)
-    rows, start = rows.take(np.concatenate(members)), 0
-    for index in members:
-        piece = slice(start, start + len(index))
-        yield pickle.dumps(rows.take(piece), protocol=5) if len(index) else b""
-        start = piece.stop
+    names = None
+    if isinstance(rows.X, pd.DataFrame):
+        # There are chunks x subsets pieces, and each block of a frame is slow to cut and pickle.
+        if rows.X.dtypes.nunique() == 1 and (matrix := numeric(rows.X)) is not None:
+            names, rows = list(rows.X.columns), Rows(np.ascontiguousarray(matrix), rows.columns)
+        else:
+            rows = Rows(rows.X.copy(), rows.columns)  # one block per dtype
+    for index in positions_by_code(rows.columns[column], size):
+        yield pickle.dumps((rows.take(index), names), protocol=5) if len(index) else b""
 
 
-def _join(pieces: Sequence[Any]) -> Rows:
-    return Rows.concat([pickle.loads(piece) for piece in pieces if len(piece)])
+def _join(pieces: Iterable[Any]) -> Rows:
+    loaded = [pickle.loads(piece) for piece in pieces if len(piece)]
+    if not loaded:
+        raise ValueError("A subset has no rows. Use fewer subsets.")
+    if all(names is not None for _, names in loaded):
+        rows = Rows.concat([piece for piece, _ in loaded])
+        return _framed(rows, loaded[0][1])
+    return Rows.concat([_framed(*each) for each in loaded])
+
+
+def _framed(rows: Rows, names: list[Any] | None) -> Rows:
+    return Rows(pd.DataFrame(rows.X, columns=names, copy=False), rows.columns) if names else rows
 
 
 def write_scratch(rows: Rows, column: str, size: int, path: str) -> None:
@@ -38,14 +51,19 @@ def write_scratch(rows: Rows, column: str, size: int, path: str) -> None:
 
 
 def read_scratch(subset: int, prefix: str, count: int, _barrier: None) -> Rows:
-    pieces = []
-    for number in range(count):
-        with open(f"{prefix}-{number}", "rb") as file:
-            file.seek(8 * subset)
-            start, stop = np.frombuffer(file.read(16), dtype=np.int64)
-            file.seek(start)
-            pieces.append(file.read(stop - start))
-    return _join(pieces)
+    return _join(_read_piece(f"{prefix}-{number}", subset) for number in range(count))
+
+
+def _read_piece(path: str, subset: int) -> bytes:
+    with open(path, "rb") as file:
+        file.seek(8 * subset)
+        start, stop = np.frombuffer(file.read(16), dtype=np.int64)
+        file.seek(start)
+        return file.read(stop - start)
+
+
+def end_of_writing(_written: Any) -> None:
+    pa.default_memory_pool().release_unused()  # what reading Parquet left behind
 
 
 def messages(pieces: Sequence[bytes], number: int) -> pd.DataFrame:

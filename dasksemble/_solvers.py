@@ -5,6 +5,8 @@ Features are rows x models, or rows x models x classes for a softmax with one we
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import linalg, optimize, special
 
@@ -50,24 +52,31 @@ def _penalty(root: np.ndarray, pools: np.ndarray | None, strength: float) -> np.
 
 
 class SquaredError:
-    """Weighted least squares, reduced once to a triangular system by QR."""
+    """Weighted least squares, reduced once to a triangular system."""
 
     def __init__(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray, intercept: bool) -> None:
         if F.ndim == 3:
             n_classes = F.shape[2]
             F, y = F.transpose(0, 2, 1).reshape(-1, F.shape[1]), np.eye(n_classes)[y].ravel()
             weight = np.repeat(weight, n_classes)
-        width = F.shape[1] + 1
         self.mean = np.append(weight @ F, weight @ y) / weight.sum() * intercept
-        R = np.empty((0, width))
-        step = max(2048, 8 * width)
-        for start in range(0, len(F), step):
-            rows = slice(start, start + step)
-            block = np.empty((len(R) + len(y[rows]), width), order="F")
-            block[: len(R)], block[len(R) :, :-1], block[len(R) :, -1] = R, F[rows], y[rows]
-            block[len(R) :] -= self.mean
-            block[len(R) :] *= np.sqrt(weight[rows, None])
-            R = linalg.qr(block, mode="raw", overwrite_a=True, check_finite=False)[1]
+
+        def blocks() -> Iterator[np.ndarray]:
+            step = max(2**16 // len(self.mean), 8 * len(self.mean))
+            for rows in (slice(start, start + step) for start in range(0, len(F), step)):
+                block = np.empty((len(y[rows]), len(self.mean)), order="F")
+                np.subtract(F[rows], self.mean[:-1], out=block[:, :-1])
+                np.subtract(y[rows], self.mean[-1], out=block[:, -1])
+                block *= np.sqrt(weight[rows, None])
+                yield block
+
+        # Cholesky is several times quicker than QR, and as exact unless columns nearly coincide.
+        gram = sum(block.T @ block for block in blocks())
+        R, failed = linalg.lapack.dpotrf(gram)
+        if failed or (R.diagonal() ** 2 < 1e-7 * np.diagonal(gram)).any():
+            R = R[:0]
+            for block in blocks():
+                R = linalg.qr(np.vstack([R, block]), mode="raw", check_finite=False)[1]
         self.root, self.target = R[:, :-1], R[:, -1]
         # Centring leaves rounding noise in a constant column, which must not be fitted.
         noise = 1e-12 * np.abs(self.mean[:-1]) * np.sqrt(weight.sum())

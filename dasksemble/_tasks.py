@@ -182,9 +182,12 @@ def fit_from_moments(
                 within = tuple(pair for pair in fit.within if pair[0] in sizes)
                 blocks = np.flatnonzero(matches(labels, fit.train + within, count))
                 pooled = [kind.pool(blocks) for kind in moments]
-                model = seeded(estimator, fit.seed, fit.learner)
-                names = settings.names if fit.keep else None
-                result.model = least_squares.fit(model, pooled[0], pooled[-1], names)
+                if not fit.keep:
+                    result.model = least_squares.coefficients_only(estimator, pooled[0])
+                if result.model is None:
+                    model = seeded(estimator, fit.seed, fit.learner)
+                    names = settings.names if fit.keep else None
+                    result.model = least_squares.fit(model, pooled[0], pooled[-1], names)
                 result.rows = int(pooled[-1].rows)
         return predict_tests(fits, results, tests, settings)
 

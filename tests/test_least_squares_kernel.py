@@ -80,7 +80,7 @@ def test_learner_sees_stand_in_rows_only(monkeypatch):
         Ridge, "fit", lambda s, X, *a, **k: sizes.append(len(X)) or fit(s, X, *a, **k)
     )
     SubsembleRegressor(Ridge(), cv=3).fit(*regression(N, 4))
-    assert sizes == [10] * 8
+    assert sizes == [10] * 2
 
 
 class Halved(Ridge):

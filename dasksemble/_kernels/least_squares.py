@@ -133,6 +133,23 @@ def _stand_ins(pooled: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray, boo
     return rows[:, :p], rows[:, p], weight, rank == np.count_nonzero(norm)
 
 
+def coefficients_only(estimator: Any, pooled: Moments) -> LinearRegression | None:
+    """A bare stand-in for a fold model, where a well-conditioned linear solve gives it."""
+    if type(estimator) not in (LinearRegression, Ridge) or not estimator.fit_intercept:
+        return None
+    S, mean, alpha = pooled.scatter, pooled.mean, getattr(estimator, "alpha", 0)
+    if not (isinstance(alpha, int | float) and alpha >= 0):
+        return None
+    A = S[:-1, :-1] + alpha * np.eye(len(S) - 1)
+    factor, coef, failed = lapack.dposv(A, S[-1, :-1])
+    cutoff = max(_RESOLVED, 1e3 * estimator.tol**2 * (type(estimator) is LinearRegression))
+    if failed or not lapack.dpocon(factor, np.abs(A).sum(axis=0).max())[0] > cutoff:
+        return None
+    model = LinearRegression()
+    model.coef_, model.intercept_ = coef, mean[-1] - mean[:-1] @ coef
+    return model
+
+
 def fit(estimator: Any, pooled: Moments, unweighted: Moments, names: list[Any] | None) -> Any:
     """Fit in place. A scaler takes the unweighted moments, as it would in ``Pipeline.fit``."""
     *scalers, model = _steps(estimator)

@@ -1,0 +1,44 @@
+import os
+import site
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PROGRAM = """
+import sys, dasksemble, dask.array as da
+from sklearn.linear_model import Ridge
+assert dasksemble.__file__.startswith(sys.prefix), dasksemble.__file__
+X = da.random.default_rng(0).random((1000, 3), chunks=(300, 3))
+print(dasksemble.SubsembleRegressor(Ridge(1e-9)).fit(X, X.sum(axis=1)).predict([[1, 2, 3]]).round(3))
+"""
+pytestmark = pytest.mark.slow
+
+
+def run(*command, cwd):
+    env = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installs_outside_the_checkout(source, tmp_path):
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    python = tmp_path / "env" / "bin" / "python"
+    if source == "wheel":  # with its own dependencies, which shows that they are all declared
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, cwd=ROOT)
+        run(python, "-m", "pip", "install", *tmp_path.glob("*.whl"), cwd=tmp_path)
+    else:
+        run(python, "-m", "pip", "install", "--no-deps", f"git+{ROOT.as_uri()}", cwd=tmp_path)
+        (packages,) = tmp_path.glob("env/lib/*/site-packages")
+        (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
+    assert run(python, "-c", PROGRAM, cwd=tmp_path).strip() == "[6.]"
+
+
+def test_quickstart():
+    output = run(sys.executable, "examples/quickstart.py", cwd=ROOT)
+    assert "327,346 flights" in output
+    assert float(output.split("Subsemble")[1].split()[0]) < 18
