@@ -1,7 +1,25 @@
 """Subsemble and Super Learner on Dask, for any scikit-learn learner."""
 
-from dasksemble.estimators import SubsembleClassifier, SubsembleRegressor
+from dasksemble.auc import CVAUC, cv_auc
+from dasksemble.estimators import (
+    SubsembleClassifier,
+    SubsembleRegressor,
+    SuperLearnerClassifier,
+    SuperLearnerRegressor,
+)
+from dasksemble.evaluation import CrossValidation, cross_validate
+from dasksemble.library import expand_grid
 
 __version__ = "0.1.0"
 
-__all__ = ["SubsembleClassifier", "SubsembleRegressor"]
+__all__ = [
+    "CVAUC",
+    "CrossValidation",
+    "SubsembleClassifier",
+    "SubsembleRegressor",
+    "SuperLearnerClassifier",
+    "SuperLearnerRegressor",
+    "cross_validate",
+    "cv_auc",
+    "expand_grid",
+]

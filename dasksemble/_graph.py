@@ -10,7 +10,7 @@ from typing import Any
 from dask.task_spec import TaskRef
 from sklearn import get_config
 
-from dasksemble import _limits, _tasks
+from dasksemble import _limits, _processes, _tasks
 from dasksemble._blocks import Blocks, refs
 from dasksemble._collections import Key
 from dasksemble._kernels import least_squares
@@ -40,6 +40,10 @@ class Builder:
         self.settings = Settings(census.classes, census.schema.names, get_config())
         self.fit_tasks: dict[Key, tuple[Member, Sequence[Fit]]] = {}
         self.largest_task = 0.0
+        self.lanes, scheduler = None, blocks.scheduler
+        if scheduler.is_default and scheduler.slots > 1 and _processes.is_possible():
+            self.lanes = _processes.Lanes(scheduler.slots)
+            blocks.callback(self.lanes.close)
         self._fits: dict[int, dict[Where, Fit]] = defaultdict(dict)
         self._keys: dict[tuple[int, Where], Key] = {}
         self._constants: dict[int, TaskRef] = {}
@@ -136,9 +140,14 @@ class Builder:
         member = members[0]
         filters = list(dict.fromkeys(where for fit in fits for where in fit.tests))
         stage = "fit" if len(fits) > 1 else "fold_fit" if fits[0].fold else "final_fit"
+        call: list[Any] = [_tasks.with_tests]
+        cells = member.subset.rows * self.census.row_cells
+        general = function is _tasks.fit_and_predict
+        if self.lanes and general and _processes.holds_gil(member.estimator, cells):
+            call.insert(0, self.lanes)
         key = self.blocks.add(
             f"{stage}:{member.learner}",
-            _tasks.with_tests,
+            *call,
             function,
             self._shared("learner", member.estimator),
             fits,

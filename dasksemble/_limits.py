@@ -50,3 +50,11 @@ def check_level_one(rows: int, columns: int) -> None:
             f"{size(8 * rows * columns)}, and the limit is {size(LEVEL_ONE_BYTES)}. "
             f"Set level_one_rows={LEVEL_ONE_BYTES // (8 * columns)} or less, or use fewer subsets."
         )
+
+
+def evaluation_rows(columns: int, row_cells: int, level_one_rows: int) -> int:
+    """The most rows that `cross_validate` scores: their features and predictions are bounded."""
+    fitting = min(
+        2 * AUTO_LEVEL_ONE_BYTES // (8 * row_cells), AUTO_LEVEL_ONE_BYTES // (8 * columns)
+    )
+    return max(fitting, level_one_rows)

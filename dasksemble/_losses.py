@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 
-def trim_for(y: np.ndarray) -> float:
+def trim_for(y: np.ndarray, weight: np.ndarray | None) -> float:
     """A floor for probabilities that is far below the rarest class's share."""
-    counts = np.bincount(y)
-    return float(1e-3 * counts[counts > 0].min() / len(y))
+    counts = np.bincount(y, weight)
+    return float(1e-3 * counts[counts > 0].min() / counts.sum())
 
 
 def squared_errors(prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -26,7 +26,7 @@ def log_losses(prediction: np.ndarray, y: np.ndarray, trim: float) -> np.ndarray
 
 def risks(Z: np.ndarray, y: np.ndarray, weight: np.ndarray | None, classify: bool) -> np.ndarray:
     """Each model's mean squared error or log loss. Z is rows x models (x classes)."""
-    trim = trim_for(y) if classify else 0
+    trim = trim_for(y, weight) if classify else 0
     columns = (Z[:, m] for m in range(Z.shape[1]))
     losses = (log_losses(z, y, trim) if classify else squared_errors(z, y) for z in columns)
     return np.array([np.average(loss, weights=weight) for loss in losses])

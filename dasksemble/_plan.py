@@ -203,7 +203,10 @@ class Planner:
         final: Where = ()
         validated, needed = 1.0, 2
         if not scope.path and "fold" in self.table.arguments:
-            folds = dict.fromkeys(scope.contexts, given_folds("fold", census, "fold"))
+            folds = dict.fromkeys(
+                scope.contexts,
+                given_folds("fold", census, "inner_fold" if scope.share < 1 else "fold"),
+            )
         elif is_splitter(cv):
             folds, validated = self.split(cv, scope)
         elif is_word(cv, "auto"):
@@ -225,6 +228,17 @@ class Planner:
         if deal.subset or deal.fold:
             self.layout.deals.append(deal)
         return folds, final, validated
+
+    def outer_folds(self, cv: Any, seed: int) -> tuple[list[Fold], bool]:
+        """The folds of an evaluation, and whether each trains on all the others."""
+        if "outer_fold" in self.table.arguments:
+            return given_folds("outer_fold", self.census, "fold"), True
+        if is_splitter(cv):
+            return self.split(cv, Scope(seed, "outer/"))[0][()], False
+        self.require_units(self.census.units, 1, cv)
+        deal = Deal(derive_seed(seed, "outer"), fold="outer/random_fold", cv=int(cv))
+        self.layout.deals.append(deal)
+        return column_folds("outer/random_fold", range(cv)), True
 
     def require_units(self, units: int, n_subsets: int, per_subset: int) -> None:
         if units < n_subsets * per_subset:

@@ -164,7 +164,10 @@ class LogLoss:
             target = root @ theta - linalg.solve_triangular(root, gradient, trans="T")
             if iteration == 0:
                 penalty = _penalty(root[k:, k:], pools, strength)
-            system = root[k:, k:], target[k:]
+                # A constant model does nothing that the intercept does not, so it gets no weight.
+                floor = 1e-8 * hessian.diagonal()[k:] + 1e-13
+                useful = convex | (np.square(root[k:, k:]).sum(axis=0) > floor)
+            system = root[k:, k:] * useful, target[k:]
             weights = _on_simplex(*system) if convex else _shrunk(*system, penalty)
             free = linalg.solve_triangular(root[:k, :k], target[:k] - root[:k, k:] @ weights)
             step, before = np.append(free, weights) - theta, value

@@ -264,6 +264,60 @@ class SubsembleClassifier(_Classifier, _Subsemble):
     """
 
 
+class _SuperLearner(_Stack):
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, fold: Any = None
+    ) -> Self:
+        """Cross-validate each learner, then fit the metalearner on level one.
+
+        Every argument after `X` is one value per row, or the name of a column of `X`, which is
+        then not a feature.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, frame or Dask collection of shape (n_samples, n_features)
+        y : the target.
+        sample_weight : weights for the learners, the metalearner and the risks.
+        groups : labels of rows that must stay on one side of every split.
+        fold : labels that override ``cv``.
+        """
+        return self._fit(X, y=y, sample_weight=sample_weight, groups=groups, fold=fold)
+
+
+@dataclass(eq=False, repr=False)
+class SuperLearnerRegressor(_Regressor, _SuperLearner):
+    """Stack regressors, each fitted on all rows. A Subsemble can be one of them.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn.neighbors import KNeighborsRegressor
+    >>> model = SuperLearnerRegressor([("ridge", Ridge()), ("knn", KNeighborsRegressor())])
+    >>> list(model.fit(*load_diabetes(return_X_y=True)).weights_.index)
+    ['ridge', 'knn']
+    """
+
+
+@dataclass(eq=False, repr=False)
+class SuperLearnerClassifier(_Classifier, _SuperLearner):
+    """Stack classifiers, each fitted on all rows. A Subsemble can be one of them.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> model = SuperLearnerClassifier([GaussianNB(), DecisionTreeClassifier()])
+    >>> model.fit(*load_iris(return_X_y=True)).level_one_.shape
+    (150, 6)
+    """
+
+
 _SHARED_DOC = """Parameters
     ----------
     estimators : estimator, list of estimators or of (name, estimator) pairs, default=None
@@ -309,5 +363,10 @@ _SHARED_DOC = """Parameters
     n_subsets_, classes_, n_features_in_, feature_names_in_
         As in scikit-learn."""
 
-for _public in (SubsembleRegressor, SubsembleClassifier):
+for _public in (
+    SubsembleRegressor,
+    SubsembleClassifier,
+    SuperLearnerRegressor,
+    SuperLearnerClassifier,
+):
     _public.__doc__ = (_public.__doc__ or "").replace("{parameters}", _SHARED_DOC)

@@ -60,6 +60,9 @@ class _Weighted(BaseEstimator):
     def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
         raise NotImplementedError
 
+    def _prepare(self, y: np.ndarray, weight: np.ndarray) -> None:
+        """Learn what `_features` needs."""
+
     def _features(self, predictions: np.ndarray) -> np.ndarray:
         return predictions
 
@@ -77,6 +80,7 @@ class _Weighted(BaseEstimator):
                 raise ValueError(
                     "sample_weight needs one non-negative value per row, and not all zero."
                 )
+        self._prepare(y, weight)
         self.weights_, intercept = self._solve(self._features(Z), y, weight)
         self.intercept_ = intercept if np.ndim(intercept) else float(intercept)
         return self
@@ -128,11 +132,7 @@ class _Classifier(ClassifierMixin, _Weighted):
         if not np.isin(present, self.classes_).all():
             raise ValueError(f"y has the labels {present}, but classes is {self.classes_}.")
         codes = np.searchsorted(self.classes_, present)[codes]
-        self.trim_ = self._trim(codes if sample_weight is None else _counted(codes, sample_weight))
         return self._fit(self._by_model(Z), codes, sample_weight)
-
-    def _trim(self, y: np.ndarray) -> float:
-        return 0.0
 
     def _by_model(self, Z: np.ndarray) -> np.ndarray:
         n_classes = len(self.classes_)
@@ -165,11 +165,6 @@ class _Classifier(ClassifierMixin, _Weighted):
         return tags
 
 
-def _counted(codes: np.ndarray, sample_weight: ArrayLike) -> np.ndarray:
-    weight = np.asarray(sample_weight)
-    return codes[weight > 0] if weight.shape == codes.shape and (weight > 0).any() else codes
-
-
 def _inverse_link(score: np.ndarray) -> np.ndarray:
     return special.expit(score) if score.ndim == 1 else special.softmax(score, axis=1)
 
@@ -177,8 +172,8 @@ def _inverse_link(score: np.ndarray) -> np.ndarray:
 class _OnLogits(_Classifier):
     """Combines logits, or for more than two classes log probabilities."""
 
-    def _trim(self, y: np.ndarray) -> float:
-        return 0.001
+    def _prepare(self, y: np.ndarray, weight: np.ndarray) -> None:
+        self.trim_ = 0.001
 
     def _features(self, predictions: np.ndarray) -> np.ndarray:
         if len(self.classes_) > 2:
@@ -261,8 +256,8 @@ class NonNegativeClassifier(_OnLogits):
         self.classes = classes
         self.pools = pools
 
-    def _trim(self, y: np.ndarray) -> float:
-        return trim_for(y)
+    def _prepare(self, y: np.ndarray, weight: np.ndarray) -> None:
+        self.trim_ = trim_for(y, weight)
 
     def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
         return _nonnegative(LogLoss, self.pools, F, y, weight)

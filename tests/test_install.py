@@ -12,7 +12,8 @@ import sys, dasksemble, dask.array as da
 from sklearn.linear_model import Ridge
 assert dasksemble.__file__.startswith(sys.prefix), dasksemble.__file__
 X = da.random.default_rng(0).random((1000, 3), chunks=(300, 3))
-print(dasksemble.SubsembleRegressor(Ridge(1e-9)).fit(X, X.sum(axis=1)).predict([[1, 2, 3]]).round(3))
+model = dasksemble.SubsembleRegressor(Ridge(1e-9)).fit(X, X.sum(axis=1))
+print(model.predict([[1, 2, 3]]).round(3))
 """
 pytestmark = pytest.mark.slow
 
