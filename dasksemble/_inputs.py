@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from dask.task_spec import DataNode, List, Task, TaskRef
+from sklearn.exceptions import DataConversionWarning
 
 from dasksemble._collections import Graph, Key, by_rows, chunks_of, is_frame, is_lazy, known_lengths
 from dasksemble._rows import Rows, concat, take
 from dasksemble._scheduler import Scheduler
-from dasksemble._schema import as_column, as_features, categorical_dtypes
+from dasksemble._schema import as_column, as_features, categorical_dtypes, has_columns
 
 
 class MisalignedError(ValueError):
@@ -52,6 +54,9 @@ class Table:
         self.arguments = list(given)
         self.names = self._feature_names()
         y = given["y"]
+        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+            message = "A column-vector y was passed when a 1d array was expected. It is flattened."
+            warnings.warn(message, DataConversionWarning, stacklevel=6)
         self._target_name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
         self.by_partition = False
         self.derived: dict[str, Callable[[Any], np.ndarray]] = {}
@@ -62,10 +67,11 @@ class Table:
             _check_lengths(self.X.shape[0], {k: len(v) for k, v in self.values.items()})
             self.memory = _pair(self.named, self.X, self.values)
         elif self.names is not None:
-            self.probe = list(dict.fromkeys([*self.names[:1], *categorical_dtypes(X)]))
+            levelled = categorical_dtypes(X)
+            self.probe = [name for i, name in enumerate(self.names) if not i or name in levelled]
 
     def _feature_names(self) -> list[Hashable] | None:
-        if not hasattr(self.X, "columns"):
+        if not has_columns(self.X):
             for name, value in self.named.items():
                 raise ValueError(
                     f"{name}={value!r} names a column, but X is not a DataFrame. "
@@ -144,8 +150,9 @@ class Table:
         columns = {argument: self._aligned(argument, keys) for argument in self.values}
         for i in range(count):
             X = TaskRef(keys["X"][i]) if "X" in keys else None
+            n = None if lengths is None else lengths[i]
             values = [List(*pieces[i]) for pieces in columns.values()]
-            graph[name, i] = Task((name, i), _read, self.named, X, tuple(columns), *values)
+            graph[name, i] = Task((name, i), _read, self.named, X, n, tuple(columns), *values)
         return graph, [(name, i) for i in range(count)]
 
     def _splits_like_X(self, narrow: Any) -> bool:
@@ -201,14 +208,16 @@ def _check_lengths(n: int, lengths: Mapping[str, int]) -> None:
             )
 
 
-def _read(named: Mapping[str, Any], X: Any, names: Sequence[str], *pieces: list[Any]) -> Rows:
+def _read(
+    named: Mapping[str, Any], X: Any, n: int | None, names: Sequence[str], *pieces: list[Any]
+) -> Rows:
     values = {
         name: concat([as_column(piece, name) for piece in column])
         for name, column in zip(names, pieces, strict=True)
     }
     rows = _pair(named, None if X is None else as_features(X), values)
     lengths = {len(column) for column in rows.columns.values()}
-    if len(lengths | ({len(rows)} if X is None else {X.shape[0]})) > 1:
+    if len((lengths | {n, None if X is None else X.shape[0]}) - {None}) > 1:
         raise MisalignedError(
             "The lazy input gave chunks of other lengths when it was read again. "
             "Call .persist() on it, or write it to disk, before fitting."

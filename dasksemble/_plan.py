@@ -243,8 +243,10 @@ class Planner:
     def require_units(self, units: int, n_subsets: int, per_subset: int) -> None:
         if units < n_subsets * per_subset:
             kind = "rows" if self.census.groups is None else "groups"
+            part = "" if units == self.census.units else f", so {units} in a training set"
             raise ValueError(
-                f"There are {units} {kind} (n_samples={self.census.n}), fewer than the "
+                f"There are {self.census.units} {kind} (n_samples={self.census.n}){part}: "
+                "fewer than the "
                 f"{n_subsets * per_subset} that {n_subsets} subsets with these folds need. "
                 "Lower subsets or cv, or pass more data."
             )

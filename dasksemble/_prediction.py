@@ -17,7 +17,7 @@ from dasksemble._collections import by_rows, is_lazy, map_rows
 from dasksemble._models import Models, public_prediction
 from dasksemble._rows import take
 from dasksemble._scheduler import local_cores
-from dasksemble._schema import Schema, as_features
+from dasksemble._schema import Schema, as_features, has_columns
 from dasksemble._threads import inside_task, limit_threads
 from dasksemble.metalearners import _Weighted
 
@@ -138,7 +138,7 @@ class Predictor:
             self.schema.check(X, self.owner)
             return self._in_batches(method, self.schema.conform(X), local_cores())
         self.schema.check(X, self.owner)
-        if self.schema.names is not None and hasattr(X, "columns"):
+        if self.schema.names is not None and has_columns(X):
             X = X[self.schema.names]
         columns = {"transform": self.columns, "probabilities": self.classes}.get(method)
         dtype = float if self.classes is None or method != "predict" else self.classes.dtype

@@ -52,6 +52,7 @@ class Lanes:
 
     def __init__(self, size: int) -> None:
         self.size, self.waited = size, 0.0
+        self._warned: dict[Any, Any] = {}
         self._here = threading.Lock()
         self._running: set[Future[Any]] = set()
 
@@ -84,10 +85,8 @@ class Lanes:
             result, caught = future.result()
         finally:
             self._running.discard(future)
-        for warning in caught:
-            warnings.warn_explicit(
-                *warning, registry=globals().setdefault("__warningregistry__", {})
-            )
+        for text, category, filename, line in caught:
+            warnings.warn_explicit(text, category, filename, line, registry=self._warned)
         return result
 
     def close(self) -> None:

@@ -48,6 +48,11 @@ def as_features(X: Any) -> Any:
     )
 
 
+def has_columns(X: Any) -> bool:
+    """Whether this is a pandas or Dask DataFrame."""
+    return hasattr(X, "columns") and X.ndim == 2
+
+
 def as_column(values: Any, name: str) -> np.ndarray:
     """One value per row as a flat NumPy array."""
     if sparse.issparse(values):
@@ -63,7 +68,7 @@ def as_column(values: Any, name: str) -> np.ndarray:
 
 
 def categorical_dtypes(X: Any) -> dict[Hashable, pd.CategoricalDtype]:
-    if not hasattr(X, "columns"):
+    if not has_columns(X):
         return {}
     return {k: v for k, v in X.dtypes.items() if isinstance(v, pd.CategoricalDtype)}
 
@@ -101,7 +106,7 @@ class Schema:
 
     def check(self, X: Any, owner: str) -> None:
         """Refuse an X, lazy or not, that lacks the features."""
-        if self.names is not None and hasattr(X, "columns"):
+        if self.names is not None and has_columns(X):
             present = set(X.columns)
             if missing := [name for name in self.names if name not in present]:
                 raise ValueError(

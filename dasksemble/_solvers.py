@@ -131,10 +131,11 @@ class LogLoss:
             rows = slice(start, start + step)
             F, y, weight = self.F[rows], self.y[rows], self.weight[rows]
             if F.ndim == 2:
-                p = special.expit(self._score(theta, rows))
+                score = self._score(theta, rows)
+                p, q = special.expit(score), special.expit(-score)  # 1 - p would round to zero
                 design = np.column_stack([np.ones((len(y), self.n_free)), F])
-                gradient += (weight * (p - y)) @ design
-                design *= np.sqrt(weight * p * (1 - p))[:, None]
+                gradient += (weight * np.where(y, -q, p)) @ design
+                design *= np.sqrt(weight * p * q)[:, None]
             else:
                 p = special.softmax(self._score(theta, rows), axis=1)
                 free = np.tile(np.eye(F.shape[2], self.n_free), (len(y), 1, 1))

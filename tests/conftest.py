@@ -1,7 +1,8 @@
-import dask
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
+
+from tests.support import ESTIMATORS, Job
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck
@@ -10,23 +11,31 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")
-def _client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 40}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="2GB", **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
+def workers():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="2GB", **options) as cluster:
+        yield cluster
 
 
 @pytest.fixture
-def cluster(_client):
+def cluster(workers):
     """Work runs on two worker processes."""
-    with dask.config.set(scheduler=_client):
-        yield _client
+    with Client(workers) as client:
+        yield client
 
 
 @pytest.fixture(params=["local", "cluster"])
 def anywhere(request):
     if request.param == "cluster":
         request.getfixturevalue("cluster")
+
+
+@pytest.fixture(params=ESTIMATORS, ids=lambda kind: kind.__name__)
+def estimator_job(request, anywhere):
+    return Job(request.param, fits=True)
+
+
+@pytest.fixture(params=[*ESTIMATORS, None], ids=lambda kind: getattr(kind, "__name__", "evaluate"))
+def job(request, anywhere):
+    """Each estimator's fit, and cross_validate; with no client and on a cluster."""
+    return Job(request.param or ESTIMATORS[0], fits=request.param is not None)

@@ -5,6 +5,17 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone, is_classifier
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from dasksemble import (
+    SubsembleClassifier,
+    SubsembleRegressor,
+    SuperLearnerClassifier,
+    SuperLearnerRegressor,
+    cross_validate,
+)
 
 KINDS = ["numpy", "pandas", "dask_array", "dask_frame"]
 
@@ -105,3 +116,40 @@ class Unfittable(RegressorMixin, BaseEstimator):
 
     def predict(self, X):
         raise AssertionError("a model predicted")
+
+
+ESTIMATORS = [
+    SubsembleRegressor,
+    SubsembleClassifier,
+    SuperLearnerRegressor,
+    SuperLearnerClassifier,
+]
+
+
+def _refuse(X):
+    raise AssertionError("a model was fitted")
+
+
+class Job:
+    """One way of handing data to the library."""
+
+    unfittable = FunctionTransformer(_refuse)
+
+    def __init__(self, kind, fits):
+        self.kind, self.fits, self.classify = kind, fits, is_classifier(kind())
+
+    def target(self, y):
+        return (y > np.median(y)).astype(int) if self.classify else y
+
+    def model(self, steps=(), learner=None, **options):
+        if learner is None:
+            learner = LogisticRegression(solver="newton-cholesky") if self.classify else Ridge()
+        learner = make_pipeline(*steps, learner) if steps else learner
+        return self.kind(learner, **{"cv": 3, "random_state": 0} | options)
+
+    def run(self, X, y, steps=(), model=None, **arguments):
+        """The held-out predictions."""
+        model = self.model(steps) if model is None else model
+        if self.fits:
+            return model.fit(X, y, **arguments).level_one_.to_numpy()
+        return cross_validate(model, X, y, cv=2, **arguments).predictions.to_numpy()

@@ -133,12 +133,12 @@ def test_no_model_predicts_a_row_that_it_trained_on(layout, cv, rows):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_one_seed_gives_one_model_on_every_scheduler(kind, _client):
+def test_one_seed_gives_one_model_on_every_scheduler(kind, cluster):
     X, y = regression(20_000)  # enough rows for several shuffle windows
     forest = make_pipeline(StandardScaler(), ExtraTreesRegressor(2, max_depth=3))
     model = SubsembleRegressor([forest, Ridge()], subsets=3, level_one_rows=500, random_state=1)
     expected = model.fit(X, y).predict(X)
-    for scheduler in ("sync", "threads", _client):
+    for scheduler in ("sync", "threads", cluster):
         with dask.config.set(scheduler=scheduler):
             data = as_kind(X, kind, (5000, 8192, 17_000))
             assert_allclose(np.asarray(model.fit(data, y).predict(data)), expected, atol=1e-9)

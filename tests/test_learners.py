@@ -1,0 +1,184 @@
+"""Learners that fail, are frozen, overwrite their input or bring their own threads."""
+
+import os
+import time
+import traceback
+import warnings
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from catboost import CatBoostClassifier, CatBoostRegressor
+from lightgbm import LGBMClassifier, LGBMRegressor
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from threadpoolctl import threadpool_info
+from xgboost import XGBClassifier, XGBRegressor
+
+from dasksemble import SubsembleClassifier, SubsembleRegressor, SuperLearnerRegressor
+from tests.support import Seen, as_kind, classification, output, regression
+
+X, Y = regression()
+
+
+class Trouble:
+    """Fails on any fold that holds the first row."""
+
+    def __init__(self, how="raise"):
+        self.how = how
+
+    def check(self, rows, prediction):
+        if (np.asarray(rows)[:, 0] == X[0, 0]).any():
+            return 1 / 0 if self.how == "raise" else prediction * np.nan
+        return prediction
+
+
+class TroubledRegressor(Trouble, Seen):
+    def predict(self, X):
+        return self.check(X, super().predict(X))
+
+
+class TroubledClassifier(Trouble, GaussianNB):
+    priors, var_smoothing = None, 1e-9
+
+    def predict_proba(self, X):
+        return self.check(X, super().predict_proba(X))
+
+
+@pytest.mark.parametrize("how", ["raise", "nan"])
+def test_failing_learner(job, how):
+    model, y = job.model(), job.target(Y)
+    bad = TroubledClassifier(how) if job.classify else TroubledRegressor(how)
+    model.set_params(estimators=[("good", model.estimators), ("bad", bad)])
+    subset = r"subset \d, " if "Subsemble" in job.kind.__name__ else ""
+    with pytest.raises((ValueError, RuntimeError), match=rf"'bad' failed \({subset}f") as caught:
+        job.run(X, y, model=model)
+    assert how == "nan" or "1 / 0" in "".join(traceback.format_exception(caught.value))
+    with pytest.warns(UserWarning, match="'bad' failed"):
+        held_out = job.run(X, y, model=model.set_params(on_error="drop"))
+    assert_allclose(held_out[:, -1], job.run(X, y)[:, -1])
+    assert not job.fits or np.isfinite(output(model, X)).all()
+
+
+def test_failed_refit_leaves_the_model_as_it_was():
+    model = SubsembleRegressor(TroubledRegressor()).fit(X[1:, :2], Y[1:])
+    before = dict(vars(model))
+    with pytest.raises(RuntimeError):
+        model.fit(X, Y)
+    assert vars(model).keys() == before.keys() and all(vars(model)[k] is before[k] for k in before)
+
+
+@pytest.mark.parametrize("y", [np.random.default_rng(5).normal(size=240), -np.exp(Y), Y * 0 + 3])
+@pytest.mark.parametrize("final", ["nonnegative", "nnls", "convex", "linear"])
+def test_degenerate_level_one(y, final):
+    learners = [Ridge(), Ridge(), DummyRegressor(strategy="constant", constant=0)]
+    model = SubsembleRegressor(learners, final_estimator=final, random_state=0).fit(X, y)
+    assert np.isfinite(model.weights_).all()
+    assert model.predict(X).mean() == pytest.approx(y.mean(), abs=0.3 * y.std() + 1e-9)
+
+
+def test_duplicate_and_constant_columns(job):
+    model = job.model()
+    constant = DummyClassifier(strategy="uniform") if job.classify else DummyRegressor()
+    model.set_params(estimators=[model.estimators, model.estimators, constant])
+    assert np.isfinite(job.run(X, job.target(Y), model=model)).all()
+    assert not job.fits or np.isfinite(model.weights_).all()
+
+
+def test_frozen_models_are_not_refitted(job):
+    y = job.target(Y)
+    fitted = (LogisticRegression() if job.classify else Ridge()).fit(X[:50], y[:50])
+    model = job.model(learner=FrozenEstimator(fitted))
+    expected = output(fitted, X[50:]).reshape(190, -1)[:, -1]
+    assert_allclose(job.run(X[50:], y[50:], model=model)[:, -1], expected)
+    assert not job.fits or set(model.summary()["risk_basis"]) == {"unverified"}
+
+
+def test_fit_and_predict_change_nothing_of_the_users(job):
+    data, y = X.copy(), job.target(Y).copy()
+    model = job.model([StandardScaler(copy=False)])
+    model.set_params(estimators=[model.estimators, job.model().estimators])
+    before = repr(dask.config.config), threadpool_info(), repr(model), dict(os.environ)
+    held_out = job.run(data, y, model=model)
+    if job.fits:
+        model.predict(data)
+    assert_array_equal(data, X)
+    assert_array_equal(y, job.target(Y))
+    assert_allclose(held_out[:, -1], job.run(X, y)[:, -1])
+    assert (repr(dask.config.config), threadpool_info(), repr(model), dict(os.environ)) == before
+    assert not hasattr(model.estimators[1], "coef_")
+
+
+@pytest.mark.parametrize(
+    ("regressor", "classifier"),
+    [
+        (LGBMRegressor(n_estimators=20, verbose=-1), LGBMClassifier(n_estimators=20, verbose=-1)),
+        (XGBRegressor(n_estimators=10), XGBClassifier(n_estimators=10, n_jobs=-1)),
+        (CatBoostRegressor(iterations=20), CatBoostClassifier(iterations=20)),
+    ],
+)
+def test_boosting_libraries(regressor, classifier, anywhere, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data, y = classification(600, k=3)
+    labels, weight = np.array(["x", "y", "z"])[y], np.full(600, 2.0)
+    models = [
+        SubsembleRegressor(regressor, cv=2).fit(as_kind(data, "dask_frame"), y, weight),
+        SubsembleClassifier(classifier, cv=2).fit(as_kind(data, "dask_frame"), labels, weight),
+    ]
+    assert models[0].score(data, y) > 0.6 and models[1].score(data, labels) > 0.7
+    for params in (model.estimators_[0].get_params() for model in models):
+        assert params.get("n_jobs", params.get("thread_count")) == 1
+    assert not list(tmp_path.iterdir())
+
+
+def count_threads(X):
+    return X * 0 + max(pool["num_threads"] for pool in threadpool_info())
+
+
+def test_tasks_get_one_thread_each_and_a_lone_task_gets_all():
+    learner = make_pipeline(FunctionTransformer(count_threads), Seen())
+    with dask.config.set(scheduler="threads", num_workers=2):
+        many = SubsembleRegressor(learner).fit(X, Y)
+        lone = SuperLearnerRegressor(learner, cv=0.2).fit(X, Y)
+    assert many.estimators_[0][-1].ids_[0] == 1 and lone.estimators_[0][-1].ids_[0] == 2
+
+
+class Slow(Seen):
+    def fit(self, X, y):
+        time.sleep(0.1)
+        warnings.warn("slow", stacklevel=1)
+        self.process_ = os.getpid()
+        return super().fit(X, y)
+
+
+def test_python_learners_move_to_processes():
+    model = SubsembleRegressor(Slow(), subsets=30, cv=0.5, final_estimator="mean")
+    with dask.config.set(num_workers=2), pytest.warns(UserWarning, match="slow") as caught:
+        while {m.process_ for m in model.fit(X, Y).estimators_} == {os.getpid()}:
+            assert len(caught) < 300, "the processes never took over"
+    assert not model.level_one_.to_numpy().any()
+
+
+def test_sizes_past_the_limits_are_refused(job):
+    y = np.arange(300_000) % 2
+    model = job.model(level_one_rows=None)
+    model.set_params(estimators=[model.estimators] * 2500)
+    with pytest.raises(ValueError, match=r"GB, and the limit is 2\.1 GB\. Set level_one_rows="):
+        job.run(da.zeros((300_000, 1)), y, model=model)
+    if job.classify:
+        with pytest.raises(ValueError, match="1,001 classes, and the limit is 1,000"):
+            job.run(np.zeros((5005, 1)), np.arange(5005) % 1001)
+
+
+def test_subsets_too_large_for_the_machine_are_refused():
+    data = da.zeros((4_000_000, 1_000_000), chunks=(1_000_000, -1))
+    with pytest.raises(MemoryError, match=r"16,000\.0 GB.*Set subsets=\d+ or more"):
+        SubsembleRegressor(BayesianRidge(), subsets=2).fit(
+            data, da.zeros(4_000_000, chunks=1_000_000)
+        )
