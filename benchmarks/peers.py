@@ -1,5 +1,9 @@
 """What a user could run in place of dasksemble."""
 
+import os
+import subprocess
+import tempfile
+
 import numpy as np
 from joblib import Parallel, cpu_count, delayed, parallel_config
 from sklearn.base import clone, is_classifier
@@ -63,3 +67,67 @@ def _openmp():
 
 
 _OPENMP = _openmp()
+
+
+def last(learner):
+    return learner[-1] if isinstance(learner, Pipeline) else learner
+
+
+def mean_prediction(models, X, across):
+    """The models' own predictions, with the cores spread across models or inside each."""
+    for model in models:
+        if "n_jobs" in model.get_params() and "linear_model" not in type(model).__module__:
+            model.set_params(n_jobs=1 if across else cpu_count())
+    if not across:
+        return sum(output(model, X) for model in models) / len(models)
+
+    def predict(model):
+        with _OPENMP.limit(limits=1):
+            return output(model, X)
+
+    with threadpool_limits(1):
+        return sum(Parallel(-1, backend="threading")(map(delayed(predict), models))) / len(models)
+
+
+_MLENS = """
+import sys, numpy as np
+from mlens.ensemble import Subsemble
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.linear_model import *
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+X, y, X_test, y_test = np.load(sys.argv[1]).values()
+print(flush=True)
+for learner in sys.stdin:
+    model = Subsemble(partitions=int(sys.argv[2]), folds=int(sys.argv[3]), n_jobs=-1)
+    model.add([eval(learner)]).add_meta(LinearRegression()).fit(X, y)
+    print(np.mean((model.predict(X_test) - y_test) ** 2), flush=True)
+"""
+
+
+def mlens(learner, X, y, X_test, y_test, J, V, stack):
+    """mlens needs an old interpreter. That starts untimed; its time includes the test rows."""
+    path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "data.npz")
+    np.savez(path, X, y, X_test, y_test)
+    command = [os.environ["MLENS_PYTHON"], "-c", _MLENS, path, str(J), str(V)]
+    env = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    process = stack.enter_context(subprocess.Popen(command, text=True, env=env, **pipes))
+    process.stdout.readline()
+
+    def fit():
+        print(" ".join(repr(learner).split()), file=process.stdin, flush=True)
+        return float(process.stdout.readline())
+
+    return {"mlens": fit}
+
+
+def sim_1(X):
+    """The mean of y in the first simulation of Sapp, van der Laan and Canny (2013)."""
+    x = dict(enumerate(X.T, 1))
+    return (
+        x[1] + np.sin(x[2]) + np.log(np.abs(x[3])) + x[4] ** 2 + x[5] * x[6]
+        + (x[7] * x[8] * x[9] < 0) + (x[10] > 0) + x[11] * (x[11] > 0) + np.sqrt(np.abs(x[12]))
+        + np.cos(x[13]) + 2 * x[14] + np.abs(x[15]) + (x[16] < -1) + x[17] * (x[17] < -1)
+        - 2 * x[18] - x[19] * x[20]
+    )  # fmt: skip

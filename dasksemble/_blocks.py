@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shutil
@@ -22,7 +23,8 @@ from dasksemble._inputs import Table
 from dasksemble._partition import Layout, label
 from dasksemble._rows import Rows, Where, positions_by_code
 
-_CHUNK_BYTES = 2**25  # in-memory data is cut into chunks of about this size
+_CHUNK_BYTES = 2**26  # in-memory data is cut into chunks of at most this size
+_SMALL_BYTES = 2**20  # cutting less data than this is quicker than scheduling it
 
 
 def refs(keys: Sequence[Key]) -> List:
@@ -39,6 +41,8 @@ class Blocks(ExitStack):
         self._features = features
         self._token = uuid.uuid4().hex
         self._subsets: dict[str, list[Key]] = {}
+        self._shared: dict[int, TaskRef] = {}
+        self._targets: dict[Where, Key] = {}
         self._tests: dict[Where, Key] = {}
         self._barriers: dict[Key, list[Key]] = {}
         self._sample = self._key("level_one_sample")
@@ -57,6 +61,12 @@ class Blocks(ExitStack):
         self.graph[key] = DataNode(key, value)
         return key
 
+    def shared(self, group: str, value: Any) -> TaskRef:
+        """A value that enters the graph once, however many tasks use it."""
+        if id(value) not in self._shared:
+            self._shared[id(value)] = TaskRef(self.constant(group, value))
+        return self._shared[id(value)]
+
     @cached_property
     def _memory(self) -> Rows:
         assert self.table.memory is not None
@@ -65,7 +75,7 @@ class Blocks(ExitStack):
 
     def _cut(self, group: str, method: Callable[..., Rows], argument: Any) -> Key:
         """Some in-memory rows. A worker elsewhere is sent these alone, not the whole table."""
-        if self.scheduler.shares_memory:
+        if self.scheduler.shares_memory and not self.is_small:
             return self.add(group, method, self._memory, argument)
         return self.constant(group, method(self._memory, argument))
 
@@ -74,7 +84,12 @@ class Blocks(ExitStack):
         census = self.layout.census
         if self.table.memory is None:
             return len(census.lengths)
-        return int(np.ceil(census.n * census.row_bytes / _CHUNK_BYTES))
+        slots = 1 if self.is_small else self.scheduler.slots
+        return slots * math.ceil(census.n * census.row_bytes / _CHUNK_BYTES / slots)
+
+    @property
+    def is_small(self) -> bool:
+        return self.layout.census.n * self.layout.census.row_bytes < _SMALL_BYTES
 
     @cached_property
     def chunks(self) -> list[Key]:
@@ -151,6 +166,16 @@ class Blocks(ExitStack):
                 key = self.add("level_one_rows", Rows.where, TaskRef(self._sample), where)
             self._tests[where] = key
         return self._tests[where]
+
+    def targets(self, where: Where) -> Key:
+        """The same rows as `test`, without their features."""
+        if where not in self._targets:
+            node = self.graph[key := self.test(where)]
+            if isinstance(node, DataNode):
+                self._targets[where] = self.constant("level_one_targets", node.value.targets())
+            else:
+                self._targets[where] = self.add("level_one_targets", Rows.targets, TaskRef(key))
+        return self._targets[where]
 
     def finish(self) -> Graph:
         """The graph, once every subset and test set has been asked for."""

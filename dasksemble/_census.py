@@ -230,6 +230,7 @@ class Census:
         if width != width:
             raise ValueError("X has an unknown number of columns. Call X.compute_chunk_sizes().")
         self.schema = schema or Schema(width, table.names)
+        self.has_digest = digest
         probe = None if digest else table.probe
         self.reader = Reader(classify, probe, table.by_partition, dict(table.derived))
         if table.memory is not None:

@@ -7,8 +7,9 @@ from typing import Any
 
 from dasksemble._blocks import Blocks
 from dasksemble._collections import Key
+from dasksemble._dispatch import Dispatcher
 from dasksemble._graph import Builder
-from dasksemble._kernels.least_squares import ImpreciseError
+from dasksemble._kernels import ImpreciseError
 from dasksemble._level_one import warn_of_dropped
 from dasksemble._plan import Planner, Scope, draw_seed
 from dasksemble._threads import limit_threads
@@ -46,14 +47,12 @@ def _run(
 ) -> list[Any]:
     scheduler = planner.table.scheduler
     with Blocks(planner.table, planner.layout) as blocks:
-        builder = Builder(blocks, in_place)
-        keys = build(builder)
+        fits = Dispatcher(blocks, in_place)
+        keys = build(Builder(blocks, fits))
         graph = blocks.finish()
         last = [graph.pop(key) for key in keys] if finish_here else []
         wanted = [key for task in last for key in task.dependencies] or keys
-        threads = builder.settings.threads = scheduler.share_out(
-            len(builder.fit_tasks), builder.largest_task
-        )
+        threads = fits.settings.threads = scheduler.share_out(len(fits.tasks), fits.largest_task)
         with limit_threads(threads[0]):
-            results = scheduler.run(graph, wanted, "Fitting", list(builder.fit_tasks))
+            results = scheduler.run(graph, wanted, "Fitting", list(fits.tasks))
     return [task(results) for task in last] or [results[key] for key in keys]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,10 @@ from sklearn.utils.validation import has_fit_parameter
 from dasksemble._rows import Rows, derive_seed
 
 FORESTS = (RandomForestRegressor, RandomForestClassifier, ExtraTreesRegressor, ExtraTreesClassifier)
+_BLIND_TO_Y = {
+    *("ColumnTransformer", "Pipeline", "OneHotEncoder", "OrdinalEncoder", "PCA"),
+    *("SimpleImputer", "StandardScaler", "MinMaxScaler", "RobustScaler", "TableEncoder"),
+}
 _STACKS = (StackingRegressor, StackingClassifier)
 _VOTES = (VotingRegressor, VotingClassifier)
 
@@ -54,6 +58,21 @@ def library_of(estimator: Any) -> str:
 
 def is_frozen(estimator: Any) -> bool:
     return isinstance(last_step(estimator), FrozenEstimator)
+
+
+def has_out_of_bag(estimator: Any) -> bool:
+    """Whether every training row has trees that never saw its target."""
+    forest = last_step(estimator)
+    front = [step for _, step in estimator.steps[:-1]] if isinstance(estimator, Pipeline) else []
+    return (
+        type(forest) in FORESTS
+        and forest.bootstrap is True
+        and isinstance(forest.n_estimators, int)
+        and forest.n_estimators >= 50
+        and (forest.max_samples is None or 0 < forest.max_samples <= 1)
+        and not (forest.oob_score or getattr(forest, "class_weight", None))
+        and all(type(step).__name__ in _BLIND_TO_Y for _, step, _ in walk(front))
+    )
 
 
 def named(estimators: Any) -> list[tuple[str, Any]]:
@@ -95,12 +114,19 @@ def walk(value: Any, path: str = "") -> Iterator[tuple[str, Any, dict[str, Any]]
                     yield from walk(inner, f"{path}/{name}")
 
 
+def fresh(estimator: Any) -> Any:
+    try:
+        return clone(estimator)
+    except RuntimeError:  # CatBoost copies its list parameters, which clone does not allow
+        return copy.deepcopy(estimator)
+
+
 def seeded(estimator: Any, seed: int, name: str) -> Any:
     """A clone in which every unset ``random_state`` is set.
 
     The name does not enter the seeds of a pipeline's transformers, so learners can share them.
     """
-    estimator = clone(estimator)
+    estimator = fresh(estimator)
     is_pipeline = isinstance(estimator, Pipeline)
     steps = [step for _, step in estimator.steps] if is_pipeline else [estimator]
     for i, step in enumerate(steps):
@@ -199,15 +225,30 @@ def _adjustments(
                 yield inner, {"cv": _group_splits(cv, rows, classify)}, {"cv": cv}
 
 
+@contextmanager
+def _adjusted(
+    estimator: Any, rows: Rows, classify: bool, threads: tuple[int, int]
+) -> Iterator[None]:
+    adjustments = list(_adjustments(estimator, rows, classify, threads))
+    for inner, during, _ in adjustments:
+        inner.set_params(**during)
+    yield
+    for inner, _, after in adjustments:
+        if after:
+            inner.set_params(**after)
+
+
+def fit_transformer(transformer: Any, rows: Rows, classes: np.ndarray | None) -> Any:
+    """Fit the first steps of a pipeline as the pipeline would, and return what they pass on."""
+    with _adjusted(transformer, rows, classes is not None, (1, 1)):
+        return transformer.fit_transform(rows.X, rows.y if classes is None else classes[rows.y])
+
+
 def _fit(
     estimator: Any, rows: Rows, y: np.ndarray, classify: bool, threads: tuple[int, int]
 ) -> Any:
-    after = []
-    for inner, during, restored in list(_adjustments(estimator, rows, classify, threads)):
-        inner.set_params(**during)
-        after.append((inner, restored))
     arguments, weights = {}, "sample_weight"
-    with ExitStack() as stack:
+    with _adjusted(estimator, rows, classify, threads), ExitStack() as stack:
         if rows.weight is None or not routes_weights(estimator):
             if get_config()["enable_metadata_routing"]:
                 stack.enter_context(config_context(enable_metadata_routing=False))
@@ -218,9 +259,6 @@ def _fit(
         if weights:
             arguments[weights] = rows.columns["sample_weight"]
         estimator.fit(rows.X, y, **arguments)
-    for inner, restored in after:
-        if restored:
-            inner.set_params(**restored)
     return estimator
 
 
@@ -255,7 +293,7 @@ def fit_learner(
             _relabel(estimator, labels, labels), rows, classes[rows.y], True, threads
         ), present
     try:
-        own = _relabel(clone(estimator), labels, labels)
+        own = _relabel(fresh(estimator), labels, labels)
         return _fit(own, Rows(rows.X.copy(), rows.columns), classes[rows.y], True, threads), present
     except Exception as error:
         try:  # some learners, such as XGBoost, take only the labels 0 to k - 1

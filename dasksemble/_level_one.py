@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,10 @@ import pandas as pd
 from dasksemble._learners import fit_learner, seeded
 from dasksemble._losses import risks
 from dasksemble._plan import Plan
-from dasksemble._prediction import metalearner_input
+from dasksemble._prediction import Predictor, metalearner_input
 from dasksemble._rows import Rows, Where, both
 from dasksemble._schema import Schema
-from dasksemble._tasks import Results, Settings
+from dasksemble._tasks import Fit, Results, Settings, attempt, finite
 from dasksemble.metalearners import _BY_NAME, _Weighted
 
 PICKLE_FORMAT = 1
@@ -52,7 +52,8 @@ def combine(
         raise RuntimeError(f"Every model failed. The first: {errors[0]}")
 
     def predictions(train: Where, test: Where) -> list[np.ndarray]:
-        return [results[member.name, train].predictions[test] for member in members]
+        trains = (final if member.basis == "out-of-bag" else train for member in members)
+        return [results[m.name, t].predictions[test] for m, t in zip(members, trains, strict=True)]
 
     # Level one: each row as predicted by the models that left its fold out, in input order.
     held_out = Rows.concat([tests[fold.test] for fold in folds])
@@ -102,6 +103,21 @@ def combine(
             for where in filters[len(folds) :]
         }
         return finish(ensemble, outer, *rest)
+
+
+def as_learner(ensemble: Any, outer: Mapping[Where, tuple[np.ndarray, Rows]], fit: Fit) -> Results:
+    """A nested ensemble's result, in the form of any other learner's."""
+    results: Results = {}
+    with attempt(fit, results) as result:
+        models, predictor = ensemble._fitted["models"], Predictor(ensemble)
+        result.rows = int(models.drop_duplicates("subset")["rows"].sum())
+        result.seconds, result.dropped = models["fit_time"].sum(), ensemble._fitted["errors"]
+        result.model = ensemble if fit.keep else None
+        result.present = np.arange(predictor.n_classes) if predictor.n_classes else None
+        for where, (Z, rows) in outer.items():
+            prediction = finite(predictor.combine(Z, rows.X))
+            result.predictions[where] = np.clip(prediction, *fit.bounds or (None, None))
+    return results
 
 
 def _describe(ensemble: Any, schema: Schema, classes: np.ndarray | None) -> None:

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from scipy import special
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 
-from dasksemble._kernels import linear
-from dasksemble._rows import numeric
+from dasksemble._kernels import linear, trees
+from dasksemble._rows import numeric, take
 
 Bounds = tuple[float, float] | None
+
+_SERVING_CALLS = 3  # a model that is called this often will be called again
+_NUMBA_WORK = 5_000_000  # rows x trees that the public call manages while Numba loads
 
 
 def all_classes(probabilities: np.ndarray, present: np.ndarray, n_classes: int) -> np.ndarray:
@@ -33,6 +39,67 @@ def public_prediction(model: Any, X: Any, present: np.ndarray | None, n_classes:
     return all_classes(np.asarray(model.predict_proba(X)), present, n_classes)
 
 
+class _Model:
+    """One model. Trees are packed once they have been asked for enough predictions to pay."""
+
+    work = 0  # rows x trees asked of all models in this process
+
+    def __init__(self, model: Any, present: np.ndarray | None, n_classes: int) -> None:
+        self.front, self.model, self.present, self.n_classes = None, model, present, n_classes
+        if type(model) is Pipeline and len(model) > 1 and trees.count(model[-1]):
+            self.front, self.model = model[:-1], model[-1]
+        self.trees, self.calls, self.rows = trees.count(self.model), 0, 0
+        self.packed: trees.Packed | None = None
+        self._lock = threading.Lock()
+
+    def __call__(self, X: Any) -> np.ndarray:
+        # The copies are for learners that overwrite their input.
+        if self.front is not None:
+            X = self.front.transform(X.copy())
+        matrix = numeric(X) if self.trees else None
+        if matrix is not None and self._is_packed(X, matrix) and self._is_plain(matrix):
+            return self._from_packed(matrix)
+        return public_prediction(self.model, X.copy(), self.present, self.n_classes)
+
+    def _from_packed(self, matrix: np.ndarray) -> np.ndarray:
+        assert self.packed is not None
+        raw = self.packed(matrix)
+        return raw if self.present is None else all_classes(raw, self.present, self.n_classes)
+
+    def _is_plain(self, matrix: np.ndarray) -> bool:
+        """Whether X has the right width, and no value that a forest would refuse."""
+        if matrix.shape[1] != self.model.n_features_in_:
+            return False
+        assert self.packed is not None
+        if self.packed.dtype is np.float64:
+            return True
+        low, high = np.fmin.reduce(matrix, None), np.fmax.reduce(matrix, None)
+        return bool(-3e38 < low <= high < 3e38) and (self._takes_nan or not np.isnan(matrix).any())
+
+    def _is_packed(self, X: Any, matrix: np.ndarray) -> bool:
+        with self._lock:
+            if self.packed is None and self.trees:
+                self.calls, self.rows = self.calls + 1, self.rows + len(matrix)
+                _Model.work += self.trees * len(matrix)
+                bulk = self.rows >= trees.rows_to_pay(self.model) and _Model.work >= _NUMBA_WORK
+                if bulk or self.calls >= _SERVING_CALLS:
+                    self._pack(take(X, slice(64)), matrix[:64])
+        return self.packed is not None
+
+    def _pack(self, X: Any, matrix: np.ndarray) -> None:
+        """Packing reads the model's internals, so the result must first match the public call."""
+        expected = public_prediction(self.model, X.copy(), self.present, self.n_classes)
+        self._takes_nan = get_tags(self.model).input_tags.allow_nan
+        try:
+            self.packed = trees.pack(self.model)
+            if self.packed and not np.allclose(self._from_packed(matrix), expected, 1e-10, 1e-14):
+                self.packed = None
+        except (AttributeError, KeyError, IndexError, TypeError, ValueError):
+            self.packed = None
+        if self.packed is None:
+            self.trees = 0
+
+
 class Models:
     """Fitted models that predict together.
 
@@ -50,7 +117,8 @@ class Models:
         n_classes: int,
         bounds: Bounds,
     ) -> None:
-        self.models, self.present, self.n_classes, self.bounds = models, present, n_classes, bounds
+        self.n_classes, self.bounds = n_classes, bounds
+        self.models = [_Model(*pair, n_classes) for pair in zip(models, present, strict=True)]
         thetas = [linear.affine(model) if n_classes <= 2 else None for model in models]
         self.linear = {m: theta for m, theta in enumerate(thetas) if theta is not None}
         self.thetas = np.array(list(self.linear.values()))
@@ -76,11 +144,7 @@ class Models:
                 yield m, special.expit(score) if self.n_classes else self._clip(score)
         for m, model in enumerate(self.models):
             if m not in done:
-                # The copy is for learners that overwrite their input.
-                yield (
-                    m,
-                    self._clip(public_prediction(model, X.copy(), self.present[m], self.n_classes)),
-                )
+                yield m, self._clip(model(X))
 
     def _clip(self, prediction: np.ndarray) -> np.ndarray:
         if self.bounds is None:

@@ -18,6 +18,7 @@ from dasksemble._schema import Schema
 
 # Ranks are shuffled within windows of this many, so a chunk draws only the windows it touches.
 _WINDOW = 8192
+_PHASE = 0.5**0.5  # irrational, so that rounding never decides whether a row is held out
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,17 @@ class Deal:
     splits_groups: bool = False
 
     def __call__(self, position: np.ndarray) -> Columns:
-        turn, subset = np.divmod(position, self.n_subsets) if self.subset else (position, 0)
+        # NumPy vectorises // by a constant, but not %.
+        turn = position // self.n_subsets
+        subset = position - turn * self.n_subsets if self.subset else 0
         columns = {self.subset: compact(np.asarray(subset), self.n_subsets)} if self.subset else {}
         # Each subset starts elsewhere, so that a class with few rows still reaches every fold.
         if self.fold and isinstance(self.cv, int):
-            columns[self.fold] = compact((turn + subset) % self.cv, self.cv)
+            turn += subset
+            columns[self.fold] = compact(turn - turn // self.cv * self.cv, self.cv)
         elif self.fold:
-            phase = (subset + 0.5) / self.n_subsets
-            held = np.floor((turn + 1) * self.cv + phase) > np.floor(turn * self.cv + phase)
-            columns[self.fold] = held.view(np.uint8)
+            due = turn * self.cv + (subset + _PHASE) / self.n_subsets
+            columns[self.fold] = (due - np.floor(due) >= 1 - self.cv).view(np.uint8)
         return columns
 
 
@@ -104,7 +107,8 @@ def label(rows: Rows, place: Place, rules: Rules) -> Rows:
     for deal in deals:
         position = np.empty(n, dtype=np.int64)
         for index, (stratum, offset, size, seen) in zip(members, place.strata, strict=True):
-            position[index] = offset + _shuffled(deal.seed, stratum, size, seen, len(index))
+            shuffled = _shuffled(deal.seed, stratum, size, seen, len(index))
+            position[index if len(index) < n else slice(None)] = offset + shuffled
         columns |= deal(position)
     return Rows(schema.conform(rows.X) if features else None, columns)
 

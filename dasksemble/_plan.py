@@ -15,7 +15,14 @@ from dasksemble._blocks import Blocks
 from dasksemble._census import Census
 from dasksemble._folds import Fold, column_folds, given_folds, splitter_folds
 from dasksemble._inputs import Table
-from dasksemble._learners import Ensemble, check_learners, is_frozen, named, seeded_splitter
+from dasksemble._learners import (
+    Ensemble,
+    check_learners,
+    has_out_of_bag,
+    is_frozen,
+    named,
+    seeded_splitter,
+)
 from dasksemble._models import Bounds
 from dasksemble._parameters import check_parameters, ensembles_in, is_count, is_splitter, is_word
 from dasksemble._partition import Deal, Layout
@@ -38,7 +45,7 @@ class Subset:
         return ((self.column, sum(1 << code for code in self.codes)),) if self.column else ()
 
 
-@dataclass
+@dataclass(eq=False)
 class Member:
     """One learner on one subset: a column of level one."""
 
@@ -140,10 +147,13 @@ class Planner:
         }
 
         contexts = [both(c, final) for c in folds] + [f.train for fs in folds.values() for f in fs]
+        bags = is_word(ensemble.cv, "auto") and not final and self._rows_are_exchangeable(scope)
         for member in members:
             member.basis = "holdout" if final else "cross-validated"
             if is_frozen(member.estimator):
                 member.basis = "unverified"
+            elif bags and member.subset.column is None and has_out_of_bag(member.estimator):
+                member.basis = "out-of-bag"
             elif isinstance(member.estimator, Ensemble) and member.subset.column is None:
                 own = member.estimator.random_state
                 inner = Scope(
@@ -157,6 +167,11 @@ class Planner:
         template = copy.copy(ensemble)
         template.__dict__ = ensemble.get_params(deep=False)
         return Plan(template, seed, members, folds, final, int(limit), bounds)
+
+    def _rows_are_exchangeable(self, scope: Scope) -> bool:
+        """Whether a forest's out-of-bag rows are as good as a fold."""
+        given = {"groups", "sample_weight", *(() if scope.path else ("fold",))}
+        return self.census.n * scope.share >= 50 and given.isdisjoint(self.table.arguments)
 
     def _learners(self, ensemble: Any, scope: Scope) -> list[tuple[str, Any]]:
         census, final = self.census, ensemble.final_estimator

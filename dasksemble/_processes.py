@@ -14,6 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from sklearn.pipeline import Pipeline
 
 from dasksemble._learners import FORESTS, library_of
@@ -42,35 +43,44 @@ def is_possible() -> bool:
     return multiprocessing.parent_process() is None  # a pool's worker shares the cores already
 
 
+class _Pool:
+    """The processes, kept for the next fit until they have been idle for a while."""
+
+    current: _Pool | None = None
+    lock = threading.Lock()
+
+    def __init__(self, size: int) -> None:
+        # Our own executor: joblib resizes and shuts down the reusable one.
+        self.executor = ProcessPoolExecutor(size, timeout=_IDLE_SECONDS, initializer=_prepare)
+        self.size, self.started = size, self.executor.submit(int)
+        self.last_used = time.monotonic()
+
+    @classmethod
+    def warm(cls, size: int) -> _Pool | None:
+        pool = cls.current
+        usable = pool and pool.size == size and time.monotonic() - pool.last_used < _IDLE_SECONDS
+        return pool if usable else None
+
+
 class Lanes:
     """One fit at a time runs in this process until the pool is up; then all run there."""
 
-    _pool: Any = None
-    _ready: Future[Any] | None = None
-    _last_used = 0.0
-    _pool_lock = threading.Lock()
-
     def __init__(self, size: int) -> None:
         self.size, self.waited = size, 0.0
-        self._warned: dict[Any, Any] = {}
+        self._pool: _Pool | None = None
         self._here = threading.Lock()
         self._running: set[Future[Any]] = set()
+        self._warned: dict[Any, Any] = {}
 
-    def _pool_is_up(self) -> bool:
-        warm = time.monotonic() - Lanes._last_used < _IDLE_SECONDS
-        if self.waited < (_PATIENCE / 8 if warm else _PATIENCE):
-            return False
-        from loky import get_reusable_executor
-
-        with Lanes._pool_lock:
-            pool = get_reusable_executor(self.size, timeout=_IDLE_SECONDS, initializer=_prepare)
-            if pool is not Lanes._pool or not warm or Lanes._ready is None:
-                Lanes._pool, Lanes._ready = pool, pool.submit(int)
-            Lanes._last_used = time.monotonic()
-            return Lanes._ready.done()
+    def _started_pool(self) -> _Pool | None:
+        with _Pool.lock:
+            warm = _Pool.warm(self.size)
+            if self._pool is None and self.waited >= (_PATIENCE / 8 if warm else _PATIENCE):
+                self._pool = _Pool.current = warm or _Pool(self.size)
+        return self._pool if self._pool and self._pool.started.done() else None
 
     def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        while not self._pool_is_up():
+        while not (pool := self._started_pool()):
             start = time.monotonic()
             free = self._here.acquire(timeout=0.02)
             self.waited += (time.monotonic() - start) / (self.size - 1)
@@ -79,12 +89,16 @@ class Lanes:
                     return function(*arguments)
                 finally:
                     self._here.release()
-        future = Lanes._pool.submit(_with_warnings, function, *arguments)
-        self._running.add(future)
+        future = None
         try:
+            self._running.add(future := pool.executor.submit(_with_warnings, function, *arguments))
             result, caught = future.result()
+        except BrokenProcessPool:
+            _Pool.current = None
+            raise
         finally:
             self._running.discard(future)
+            pool.last_used = time.monotonic()
         for text, category, filename, line in caught:
             warnings.warn_explicit(text, category, filename, line, registry=self._warned)
         return result
@@ -92,9 +106,9 @@ class Lanes:
     def close(self) -> None:
         """Stop any fits that an error or Ctrl-C has left running."""
         self.waited = -float("inf")
-        if self._running:
-            Lanes._last_used = 0.0
-            Lanes._pool.shutdown(wait=False, kill_workers=True)
+        if self._pool and self._running:
+            _Pool.current = None
+            self._pool.executor.shutdown(wait=False, kill_workers=True)
 
 
 def _prepare() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,8 @@ def compact(codes: np.ndarray, size: int) -> np.ndarray:
 
 def positions_by_code(codes: np.ndarray, size: int) -> list[np.ndarray]:
     """For each code below `size`, the ascending positions that hold it."""
+    if size == 1:
+        return [np.arange(len(codes))]
     order = np.argsort(compact(codes, size), kind="stable")
     return np.split(order, np.cumsum(np.bincount(codes, minlength=size))[:-1])
 
@@ -72,7 +75,12 @@ def take(X: Any, index: np.ndarray | slice) -> Any:
         return X[index]
     if X.flags.c_contiguous:
         return X.take(index, axis=0)
-    return X.T.take(index, axis=-1).T if X.flags.f_contiguous else X[index]
+    if X.ndim != 2 or X.strides[0] != X.itemsize or len(index) < 1000:
+        return X[index]
+    out = np.empty((len(index), X.shape[1]), X.dtype, order="F")
+    for source, target in zip(X.T, out.T, strict=True):
+        source.take(index, out=target, mode="wrap")  # the default mode copies twice
+    return out
 
 
 def concat(pieces: Sequence[Any]) -> Any:
@@ -133,7 +141,14 @@ class Rows:
 
     def where(self, *filters: Where) -> Rows:
         """A copy of the rows that pass any of the filters."""
-        return self.take(np.flatnonzero(np.any([self.matches(f) for f in filters], axis=0)))
+        return self.take(np.flatnonzero(reduce(np.logical_or, map(self.matches, filters))))
+
+    def blocks(self, sizes: Mapping[str, int]) -> np.ndarray:
+        """Each row's combination of the labels in `sizes`, numbered in row-major order."""
+        block = np.zeros(len(self), dtype=np.intp)
+        for column, size in sizes.items():
+            block = block * size + self.columns[column]
+        return block
 
     def targets(self) -> Rows:
         return Rows(None, self.columns)

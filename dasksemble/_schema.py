@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ _STRING = pd.StringDtype(na_value=np.nan)
 
 def as_features(X: Any) -> Any:
     """An in-memory X as a pandas object, a NumPy array or a CSR matrix."""
+    if isinstance(X, str | os.PathLike):
+        raise TypeError("X is a path. Read it first, as with dask.dataframe.read_parquet(path).")
     polars = sys.modules.get("polars")
     if polars and isinstance(X, polars.LazyFrame):
         raise TypeError("X is a Polars LazyFrame. Call .collect(), or read the files with Dask.")

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn import config_context
+from sklearn import config_context, set_config
+from sklearn.base import is_classifier
 
-from dasksemble._kernels import least_squares
-from dasksemble._kernels.least_squares import ImpreciseError, Moments
-from dasksemble._learners import fit_learner, seeded
-from dasksemble._models import Bounds, Models
-from dasksemble._prediction import Predictor
-from dasksemble._rows import Rows, Where, matches
+from dasksemble._kernels import ImpreciseError
+from dasksemble._learners import fit_learner, fit_transformer, fresh, last_step, seeded
+from dasksemble._models import Bounds, Models, all_classes
+from dasksemble._rows import Rows, Where
 from dasksemble._threads import inside_task, limit_threads
 
 
@@ -52,9 +52,10 @@ class Fit:
     train: Where
     bounds: Bounds
     may_fail: bool
+    within: Where  # its subset, for a task that sees the moments of all subsets
     tests: list[Where] = field(default_factory=list)
     keep: bool = False  # whether the model is wanted, or only its predictions
-    within: Where = ()  # its subset, for a task that sees the moments of all subsets
+    out_of_bag: list[Where] = field(default_factory=list)  # training rows for a forest to predict
 
 
 @dataclass
@@ -109,25 +110,48 @@ def predict_tests(
             Z = Models(fitted, present, settings.n_classes, group[0].bounds).matrix(tests[where].X)
         for m, fit in enumerate(group):
             with attempt(fit, results) as result:
-                result.predictions[where] = _finite(np.full(1, np.nan) if Z is None else Z[:, m])
+                result.predictions[where] = finite(np.full(1, np.nan) if Z is None else Z[:, m])
     for fit in fits:
         if not fit.keep:
             results[fit.model, fit.train].model = None
     return results
 
 
-def _finite(prediction: np.ndarray) -> np.ndarray:
+def finite(prediction: np.ndarray) -> np.ndarray:
     if not np.isfinite(prediction).all():
         count = np.count_nonzero(~np.isfinite(prediction))
         raise ValueError(f"{count} of its predictions are NaN or infinite")
     return prediction
 
 
-def training_rows(subset: Rows, fit: Fit) -> Rows:
-    rows = subset.where(fit.train)
-    if not len(rows):
-        raise ValueError("no rows are left to train on; use fewer subsets or other folds")
-    return rows
+def _fit_one(
+    model: Any, fit: Fit, rows: Rows, tests: Tests, settings: Settings, results: Results
+) -> Result:
+    with attempt(fit, results) as result:
+        if not len(rows):
+            raise ValueError("no rows are left to train on; use fewer subsets or other folds")
+        result.rows = len(rows)
+        if fit.out_of_bag:
+            last_step(model).set_params(oob_score=True)
+        result.model, result.present = fit_learner(model, rows, settings.classes, settings.threads)
+        if fit.out_of_bag:
+            values = _take_out_of_bag(last_step(result.model), len(rows))
+            if result.present is not None:
+                values = all_classes(values, result.present, settings.n_classes)
+            values = np.clip(values, *fit.bounds or (None, None))
+            result.predictions.update({w: values[rows.matches(w)] for w in fit.out_of_bag})
+    predict_tests([fit], results, tests, settings)
+    return result
+
+
+def _take_out_of_bag(forest: Any, n: int) -> np.ndarray:
+    """Each training row as predicted by the trees that never drew it. The forest forgets them."""
+    if not hasattr(forest, "oob_score_"):  # the stand-in for a training set with one class
+        return np.ones((n, 1))
+    del forest.set_params(oob_score=False).oob_score_
+    return vars(forest).pop(
+        "oob_decision_function_" if is_classifier(forest) else "oob_prediction_"
+    )
 
 
 def fit_and_predict(
@@ -136,90 +160,52 @@ def fit_and_predict(
     """The general case: scikit-learn's ``fit`` on the training rows, then ``predict``."""
     results: Results = {}
     with settings.active():
+        template = seeded(estimator, fits[0].seed, fits[0].learner)
         for fit in fits:
-            with attempt(fit, results) as result:
-                rows = training_rows(subset, fit)
-                result.rows = len(rows)
-                model = seeded(estimator, fit.seed, fit.learner)
-                fitted = fit_learner(model, rows, settings.classes, settings.threads)
-                result.model, result.present = fitted
-                del rows, model, fitted
-            predict_tests([fit], results, tests, settings)
+            model = template if fit is fits[-1] else fresh(template)
+            result = _fit_one(model, fit, subset.where(fit.train), tests, settings, results)
+            # The same parameters need checking once. Leaving the context undoes this.
+            set_config(skip_parameter_validation=result.error is None)
     return results
 
 
-def block_moments(rows: Rows, sizes: Mapping[str, int], kinds: Sequence[bool]) -> list[Moments]:
-    with limit_threads(1):
-        return [least_squares.moments(rows, sizes, weighted) for weighted in kinds]
+class Prefix(NamedTuple):
+    """The fitted first steps of some pipelines, and the rows as those steps leave them."""
+
+    steps: list[Any]
+    train: Rows
+    tests: Tests
 
 
-def merge_moments(parts: Sequence[list[Moments]]) -> list[Moments]:
-    with limit_threads(1):
-        return [least_squares.merge(kind) for kind in zip(*parts, strict=True)]
+def fit_prefix(
+    pipeline: Any, fits: Sequence[Fit], subset: Rows, tests: Tests, settings: Settings, length: int
+) -> Prefix:
+    (fit,) = fits
+    with settings.active(), suppress(Exception):
+        front, rows = seeded(pipeline, fit.seed, fit.learner)[:length], subset.where(fit.train)
+        if not settings.n_classes or np.ptp(rows.y):
+            train = Rows(fit_transformer(front, rows, settings.classes), rows.columns)
+            new = {
+                w: Rows(front.transform(t.X.copy()), t.columns) for w, t in tests.items() if len(t)
+            }
+            return Prefix(front.steps, train, {**tests, **new})
+    # Each learner then meets the fault, or the single class, itself and under its own name.
+    return Prefix([], subset.where(fit.train), tests)
 
 
-def moment_kinds(estimators: Sequence[Any], weighted: bool) -> list[bool]:
-    """Which moments these learners need: weighted ones, unweighted ones, or both."""
-    if weighted and any(map(least_squares.has_scaler, estimators)):
-        return [True, False]
-    return [weighted]
-
-
-def fit_from_moments(
-    estimator: Any,
-    fits: Sequence[Fit],
-    moments: Sequence[Moments],
-    tests: Tests,
-    settings: Settings,
-    sizes: Mapping[str, int],
+def fit_after_prefix(
+    pipeline: Any, fits: Sequence[Fit], prefix: Prefix, _tests: Tests, settings: Settings
 ) -> Results:
+    (fit,), length = fits, len(prefix.steps)
     results: Results = {}
-    count = len(moments[0].weight)
-    labels = dict(zip(sizes, np.indices(list(sizes.values())).reshape(-1, count), strict=True))
     with settings.active():
-        for fit in fits:
-            with attempt(fit, results) as result:
-                within = tuple(pair for pair in fit.within if pair[0] in sizes)
-                blocks = np.flatnonzero(matches(labels, fit.train + within, count))
-                pooled = [kind.pool(blocks) for kind in moments]
-                if not fit.keep:
-                    result.model = least_squares.coefficients_only(estimator, pooled[0])
-                if result.model is None:
-                    model = seeded(estimator, fit.seed, fit.learner)
-                    names = settings.names if fit.keep else None
-                    result.model = least_squares.fit(model, pooled[0], pooled[-1], names)
-                result.rows = int(pooled[-1].rows)
-        return predict_tests(fits, results, tests, settings)
-
-
-def fit_least_squares(
-    estimator: Any,
-    fits: Sequence[Fit],
-    subset: Rows,
-    tests: Tests,
-    settings: Settings,
-    sizes: Mapping[str, int],
-) -> Results:
-    """All fits of a least-squares learner on one subset."""
-    try:
-        moments = block_moments(subset, sizes, moment_kinds([estimator], subset.weight is not None))
-        return fit_from_moments(estimator, fits, moments, tests, settings, sizes)
-    except ImpreciseError:
-        return fit_and_predict(estimator, fits, subset, tests, settings)
-
-
-def as_learner(ensemble: Any, outer: Mapping[Where, tuple[np.ndarray, Rows]], fit: Fit) -> Results:
-    """A nested ensemble's result, in the form of any other learner's."""
-    results: Results = {}
-    with attempt(fit, results) as result:
-        models, predictor = ensemble._fitted["models"], Predictor(ensemble)
-        result.rows = int(models.drop_duplicates("subset")["rows"].sum())
-        result.seconds, result.dropped = models["fit_time"].sum(), ensemble._fitted["errors"]
-        result.model = ensemble if fit.keep else None
-        result.present = np.arange(predictor.n_classes) if predictor.n_classes else None
-        for where, (Z, rows) in outer.items():
-            prediction = _finite(predictor.combine(Z, rows.X))
-            result.predictions[where] = np.clip(prediction, *fit.bounds or (None, None))
+        model = seeded(pipeline, fit.seed, fit.learner)
+        rest = model[-1] if len(model) == length + 1 else model[length:]
+        result = _fit_one(rest, fit, copy.deepcopy(prefix.train), prefix.tests, settings, results)
+    if length and result.model is not None:
+        last = [(model.steps[-1][0], result.model)]
+        model.steps = prefix.steps + (result.model.steps if len(model) > length + 1 else last)
+        result.model = model
     return results
 
 

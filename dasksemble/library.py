@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.model_selection import ParameterGrid
 
-from dasksemble._learners import named
+from dasksemble._learners import fresh, named
 
 
 def expand_grid(
@@ -33,7 +32,7 @@ def expand_grid(
     candidates = []
     for point in ParameterGrid(grid):
         label = ", ".join(f"{key}={value}" for key, value in point.items()).replace("__", ".")
-        candidates.append((f"{stem}({label})", clone(clone(estimator).set_params(**point))))
+        candidates.append((f"{stem}({label})", fresh(fresh(estimator).set_params(**point))))
     return candidates
 
 

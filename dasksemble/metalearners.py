@@ -11,6 +11,7 @@ import copy
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import linalg, special
 from sklearn.base import (
@@ -120,7 +121,7 @@ class _Classifier(ClassifierMixin, _Weighted):
         """Learn the weights from level-one probabilities `X`."""
         Z, labels = validate_data(self, X, y, dtype=float)
         check_classification_targets(labels)
-        present, codes = np.unique(labels, return_inverse=True)
+        codes, present = pd.factorize(labels, sort=True)
         if self.classes is None and len(present) > 2:
             raise ValueError(
                 "Only binary classification is supported unless `classes` lists the labels, "
@@ -284,8 +285,14 @@ class LinearClassifier(_Classifier):
         _, spread, axes = linalg.svd(problem.root / np.sqrt(weight.sum()), full_matrices=False)
         whiten = axes[spread > 1e-9].T / spread[spread > 1e-9]
         whiten = np.column_stack([whiten, np.zeros(Z.shape[1])])  # never without a column
-        model = LogisticRegression(C=1e10, solver="newton-cholesky", tol=1e-12)
-        model.fit((Z - problem.mean[:-1]) @ whiten, y, weight / weight.mean())
+        model = LogisticRegression(C=1e10, solver="newton-cholesky", tol=1e-11, warm_start=True)
+        data = (Z - problem.mean[:-1]) @ whiten, y, weight / weight.mean()
+        if (
+            np.bincount(y[::32], weight[::32], y.max() + 1).min()
+            > 20 * whiten.shape[1] * weight.mean()
+        ):
+            model.fit(*(column[::32] for column in data))  # saves half of the steps on all rows
+        model.fit(*data)
         coef = whiten @ model.coef_.T
         intercept = model.intercept_ - problem.mean[:-1] @ coef
         if F.ndim == 2:

@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_info
 from xgboost import XGBClassifier, XGBRegressor
 
 from dasksemble import SubsembleClassifier, SubsembleRegressor, SuperLearnerRegressor
-from tests.support import Seen, as_kind, classification, output, regression
+from tests.support import Seen, as_kind, classification, frame, output, regression
 
 X, Y = regression()
 
@@ -135,6 +135,12 @@ def test_boosting_libraries(regressor, classifier, anywhere, tmp_path, monkeypat
     for params in (model.estimators_[0].get_params() for model in models):
         assert params.get("n_jobs", params.get("thread_count")) == 1
     assert not list(tmp_path.iterdir())
+
+
+def test_catboost_with_text_categories():
+    df = frame(X, c=np.where(Y > 0, "high", "low"))[["c"]]
+    learner = CatBoostRegressor(iterations=20, cat_features=["c"])
+    assert SubsembleRegressor(learner, cv=2).fit(df, Y).score(df, Y) > 0.5
 
 
 def count_threads(X):

@@ -14,37 +14,22 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import blas, lapack, solve_triangular
 from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
 
-from dasksemble._rows import Rows, numeric, positions_by_code, take
+from dasksemble._kernels import ImpreciseError
+from dasksemble._kernels.linear import split_scaler
+from dasksemble._rows import Rows, compact, numeric, take
 
 # Pivots of the correlation matrix. Between these, a direction is neither safely absent nor
 # resolved well enough by a scatter matrix, whose condition number is the square of the data's.
 _ABSENT, _RESOLVED = 5e-14, 1e-7
 
 
-class ImpreciseError(ArithmeticError):
-    """The moments can't reproduce the learner's own fit."""
-
-
-def _steps(estimator: Any) -> list[Any]:
-    return [step for _, step in estimator.steps] if type(estimator) is Pipeline else [estimator]
-
-
-def supports(estimator: Any) -> bool:
-    *scalers, model = _steps(estimator)
-    if [type(step) for step in scalers] not in ([], [StandardScaler]):
-        return False
+def supports(model: Any) -> bool:
     if type(model) is Ridge:
         return model.solver in ("auto", "cholesky", "svd") and not model.positive
     if type(model) in (Lasso, ElasticNet):
         return isinstance(model.precompute, bool)
     return type(model) is LinearRegression and not model.positive
-
-
-def has_scaler(estimator: Any) -> bool:
-    return len(_steps(estimator)) > 1
 
 
 class Moments(NamedTuple):
@@ -72,30 +57,31 @@ def moments(rows: Rows, sizes: Mapping[str, int], weighted: bool) -> Moments:
     if X is None:
         raise ImpreciseError
     size, p = int(np.prod(list(sizes.values()))), X.shape[1]
-    block = np.zeros(len(rows), dtype=np.intp)
-    for column, codes in sizes.items():
-        block = block * codes + rows.columns[column]
-    members = positions_by_code(block, size)
-    count = np.array([len(index) for index in members])
-    out = Moments(count, np.zeros(size), np.zeros((size, p + 1)), np.zeros((size, p + 1, p + 1)))
+    block = rows.blocks(sizes)
+    weight = rows.columns["sample_weight"] if weighted else np.ones(len(rows))
+    count, total = np.bincount(block, minlength=size), np.bincount(block, weight, size)
+    out = Moments(count, total, np.zeros((size, p + 1)), np.zeros((size, p + 1, p + 1)))
+    out.mean[:, p] = np.bincount(block, weight * rows.y, size) / np.where(total, total, 1)
+    y = rows.y - out.mean[block, p]
+    out.scatter[:, p, p], drift = (np.bincount(block, weight * v, size) for v in (y * y, y))
+
+    order = np.argsort(compact(block, size), kind="stable")
+    factors = np.stack([weight[order], (weight * y)[order]])
     # Picking rows out of columns is slow unless it is done for all blocks at once.
-    ordered = None if X.flags.c_contiguous else take(X, np.concatenate(members))
-    for b, (index, stop) in enumerate(zip(members, np.cumsum(count), strict=True)):
-        weight = rows.columns["sample_weight"][index] if weighted else np.ones(len(index))
-        if not (total := weight.sum()):
-            continue
-        x = take(X, index) if ordered is None else ordered[stop - len(index) : stop]
-        x, y = x.astype(float, copy=False), rows.y[index]
-        with np.errstate(invalid="ignore", over="ignore"):
-            out.weight[b], out.mean[b, :p], out.mean[b, p] = total, weight @ x, weight @ y
-            out.mean[b] /= total
+    ordered = None if X.flags.c_contiguous else take(X, order)
+    stops = np.cumsum(count)
+    # Each array operation hands the GIL to another thread and back, so the loop has few.
+    with np.errstate(invalid="ignore", over="ignore"):
+        for b in np.flatnonzero(total):
+            own = slice(stops[b] - count[b], stops[b])
+            x = (take(X, order[own]) if ordered is None else ordered[own]).astype(float, copy=False)
+            sums, products = factors[:, own] @ x
+            out.mean[b, :p] = sums / total[b]
+            out.scatter[b, p, :p] = out.scatter[b, :p, p] = products - drift[b] * out.mean[b, :p]
             x -= out.mean[b, :p]
-            y -= out.mean[b, p]
             if weighted:
-                x *= np.sqrt(weight)[:, None]
-                y *= np.sqrt(weight)
-            out.scatter[b, :p, :p], out.scatter[b, p, p] = x.T @ x, y @ y
-            out.scatter[b, p, :p] = out.scatter[b, :p, p] = y @ x
+                x *= np.sqrt(factors[0, own, None])
+            out.scatter[b, :p, :p] = x.T @ x
     return out
 
 
@@ -152,7 +138,7 @@ def coefficients_only(estimator: Any, pooled: Moments) -> LinearRegression | Non
 
 def fit(estimator: Any, pooled: Moments, unweighted: Moments, names: list[Any] | None) -> Any:
     """Fit in place. A scaler takes the unweighted moments, as it would in ``Pipeline.fit``."""
-    *scalers, model = _steps(estimator)
+    scaler, model = split_scaler(estimator)
     X, y, weight, independent = _stand_ins(pooled)
     if not independent and (getattr(model, "alpha", 1) == 0 or _keeps_noise(model)):
         raise ImpreciseError
@@ -161,7 +147,7 @@ def fit(estimator: Any, pooled: Moments, unweighted: Moments, names: list[Any] |
         return X if names is None else pd.DataFrame(X, columns=names)
 
     features = framed(X)
-    for scaler in scalers:
+    if scaler:
         plain, _, counts, _ = (
             (X, y, weight, None) if unweighted is pooled else _stand_ins(unweighted)
         )

@@ -15,19 +15,24 @@ _REGRESSORS = (
 )
 
 
-def affine(model: Any) -> np.ndarray | None:
+def split_scaler(estimator: Any) -> tuple[StandardScaler | None, Any]:
+    """The model behind at most one StandardScaler, and that scaler."""
+    if type(estimator) is Pipeline:
+        *front, model = (step for _, step in estimator.steps)
+        if [type(step) for step in front] in ([], [StandardScaler]):
+            return next(iter(front), None), model
+    return None, estimator
+
+
+def affine(estimator: Any) -> np.ndarray | None:
     """The coefficients, then the intercept, of a prediction or of a binary classifier's logit."""
-    if type(model) is Pipeline:
-        *scalers, last = (step for _, step in model.steps)
-        theta = affine(last) if all(type(step) is StandardScaler for step in scalers) else None
-        for scaler in scalers[::-1] if theta is not None else ():
-            assert theta is not None
-            if scaler.with_std:
-                theta[:-1] /= scaler.scale_
-            if scaler.with_mean:
-                theta[-1] -= theta[:-1] @ scaler.mean_
-        return theta
+    scaler, model = split_scaler(estimator)
     binary = type(model) is lm.LogisticRegression and len(model.classes_) == 2
-    if (binary or type(model) in _REGRESSORS) and isinstance(model.coef_, np.ndarray):
-        return np.append(model.coef_, model.intercept_).astype(float)
-    return None
+    if not ((binary or type(model) in _REGRESSORS) and isinstance(model.coef_, np.ndarray)):
+        return None
+    theta = np.append(model.coef_, model.intercept_).astype(float)
+    if scaler and scaler.with_std:
+        theta[:-1] /= scaler.scale_
+    if scaler and scaler.with_mean:
+        theta[-1] -= theta[:-1] @ scaler.mean_
+    return theta
