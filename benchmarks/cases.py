@@ -168,7 +168,7 @@ def evaluation(learners):
     X, y, _, _ = data(2000, 20)
     model, peer = (
         SuperLearnerRegressor(learners, random_state=0),
-        StackingRegressor(learners, cv=10),
+        StackingRegressor(learners, LinearRegression(positive=True), cv=10),
     )
     options = {"cv": 10, "n_jobs": -1, "scoring": "neg_mean_squared_error"}
     contenders = {

@@ -161,7 +161,8 @@ class Blocks(ExitStack):
         """The rows, from all subsets, that pass a filter. Together they must fit one task."""
         if where not in self._tests:
             if self.table.memory is not None:
-                key = self._cut("level_one_rows", Rows.where, where)
+                in_place = self.scheduler.shares_memory and not self.is_small
+                key = self._cut("level_one_rows", Rows.picked if in_place else Rows.where, where)
             else:
                 key = self.add("level_one_rows", Rows.where, TaskRef(self._sample), where)
             self._tests[where] = key

@@ -26,7 +26,7 @@ _MOMENT_CELLS = 2**23  # the most numbers in one task's moments
 _LEAST_SQUARES_CELLS = 2**13  # on less data than this, the kernel saves nothing
 _LOGISTIC_CELLS = 2**16  # the same, in one subset
 _TINY_CELLS = 2**13
-_SOLVES_PER_TASK = 96
+_SOLVES_PER_TASK = 64
 
 Work = Mapping[Member, Sequence[Fit]]
 
@@ -52,7 +52,7 @@ class Dispatcher:
         self.settings = Settings(census.classes, census.schema.names, get_config())
         self.keys: dict[tuple[Member, Where], Key] = {}
         self.tasks: dict[Key, tuple[Any, Sequence[Fit]]] = {}
-        self.largest_task = 0.0
+        self.largest_task, self.moment_tasks = 0.0, 0
         self._batches = not census.has_digest  # a checkpoint stores fits one by one
         self._lanes, scheduler = None, blocks.scheduler
         if scheduler.is_default and scheduler.slots > 1 and _processes.is_possible():
@@ -181,16 +181,22 @@ class Dispatcher:
         kinds = _kernel_tasks.moment_kinds([member.estimator for member in work], weighted)
         chunks = map(TaskRef, self.blocks.chunks)
         keys = [add("moments", _kernel_tasks.block_moments, rows, sizes, kinds) for rows in chunks]
+        self.moment_tasks = self.blocks.scheduler.slots  # one pass keeps every slot busy
         while len(keys) > 1:
             groups = [keys[i : i + 4] for i in range(0, len(keys), 4)]
             keys = [add("merge_moments", _kernel_tasks.merge_moments, refs(g)) for g in groups]
-        by_learner = defaultdict(list)
-        for member in work:
-            by_learner[member.learner].append(member)
-        for members in by_learner.values():
-            step = max(_SOLVES_PER_TASK // len(work[members[0]]), 1)
-            for start in range(0, len(members), step):
-                batch = {member: work[member] for member in members[start : start + step]}
+        # A task gets the models of one fold, which then predict its rows in one matrix product.
+        by_fold: dict[Any, list[tuple[Member, Fit]]] = defaultdict(list)
+        for member, fits in work.items():
+            for fit in fits:
+                by_fold[member.learner, () if self.blocks.is_small else fit.train].append(
+                    (member, fit)
+                )
+        for pairs in by_fold.values():
+            for start in range(0, len(pairs), _SOLVES_PER_TASK):
+                batch = defaultdict(list)
+                for member, fit in pairs[start : start + _SOLVES_PER_TASK]:
+                    batch[member].append(fit)
                 self._add(_kernel_tasks.fit_from_moments, batch, keys[0], sizes)
 
     def _check_memory(self, member: Member, subsemble: bool) -> None:

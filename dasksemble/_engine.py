@@ -52,7 +52,8 @@ def _run(
         graph = blocks.finish()
         last = [graph.pop(key) for key in keys] if finish_here else []
         wanted = [key for task in last for key in task.dependencies] or keys
-        threads = fits.settings.threads = scheduler.share_out(len(fits.tasks), fits.largest_task)
+        parallel = max(len(fits.tasks), fits.moment_tasks)
+        threads = fits.settings.threads = scheduler.share_out(parallel, fits.largest_task)
         with limit_threads(threads[0]):
             results = scheduler.run(graph, wanted, "Fitting", list(fits.tasks))
     return [task(results) for task in last] or [results[key] for key in keys]

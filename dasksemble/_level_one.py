@@ -14,7 +14,7 @@ from dasksemble._learners import fit_learner, seeded
 from dasksemble._losses import risks
 from dasksemble._plan import Plan
 from dasksemble._prediction import Predictor, metalearner_input
-from dasksemble._rows import Rows, Where, both
+from dasksemble._rows import Picked, Rows, Where, both
 from dasksemble._schema import Schema
 from dasksemble._tasks import Fit, Results, Settings, attempt, finite
 from dasksemble.metalearners import _BY_NAME, _Weighted
@@ -37,6 +37,7 @@ def combine(
     """Fit the ensemble of one context. `finish` gets it, and its final models' predictions."""
     results = {key: result for part in parts for key, result in part.items()}
     folds, final = plan.folds[within], both(within, plan.final)
+    rows = [Rows(r.X.copy(), r.columns) if isinstance(r.X, Picked) else r for r in rows]
     tests = dict(zip(filters, rows, strict=True))
     members, models, errors = [], [], []
     for member in plan.members:

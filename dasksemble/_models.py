@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from dasksemble._kernels import linear, trees
-from dasksemble._rows import numeric, take
+from dasksemble._rows import Picked, numeric, take
 
 Bounds = tuple[float, float] | None
 
@@ -56,6 +56,8 @@ class _Model:
         # The copies are for learners that overwrite their input.
         if self.front is not None:
             X = self.front.transform(X.copy())
+        elif isinstance(X, Picked):
+            X = X.copy()
         matrix = numeric(X) if self.trees else None
         if matrix is not None and self._is_packed(X, matrix) and self._is_plain(matrix):
             return self._from_packed(matrix)
@@ -125,11 +127,15 @@ class Models:
 
     def scores(self, X: Any, thetas: np.ndarray) -> np.ndarray | None:
         """Models x rows, or None if X is not for us: the public call then accepts or refuses it."""
-        matrix = numeric(X) if len(thetas) else None
-        if matrix is None or matrix.shape[1] != thetas.shape[1] - 1:
+        if not len(thetas) or X.shape[1:] != (thetas.shape[1] - 1,):
             return None
+        scores, start = np.empty((len(thetas), X.shape[0])), 0
         with np.errstate(invalid="ignore", over="ignore"):
-            scores = thetas[:, :-1] @ matrix.astype(float, copy=False).T
+            for matrix in X.batches() if isinstance(X, Picked) else [numeric(X)]:
+                if matrix is None:
+                    return None
+                out = scores[:, start : (start := start + len(matrix))]
+                np.matmul(thetas[:, :-1], matrix.astype(float, copy=False).T, out=out)
             scores += thetas[:, -1:]
             return scores if np.isfinite(scores.sum()) else None
 

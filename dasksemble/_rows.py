@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -83,6 +83,24 @@ def take(X: Any, index: np.ndarray | slice) -> Any:
     return out
 
 
+class Picked:
+    """Rows of a matrix in this process, which stay where they are until a model reads them."""
+
+    def __init__(self, matrix: np.ndarray, index: np.ndarray) -> None:
+        self.matrix, self.index, self.shape = matrix, index, (len(index), matrix.shape[1])
+
+    def copy(self) -> np.ndarray:
+        return take(self.matrix, self.index)
+
+    def batches(self) -> Iterator[np.ndarray]:
+        """The rows in pieces that fit the processor's cache."""
+        step = max(2**17 // self.shape[1], 16)
+        return (take(self.matrix, self.index[i : i + step]) for i in range(0, self.shape[0], step))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (self.copy(),)
+
+
 def concat(pieces: Sequence[Any]) -> Any:
     # Empty partitions often have the wrong dtypes, which would spread to the rest.
     pieces = [piece for piece in pieces if piece is not None and piece.shape[0]] or pieces[:1]
@@ -142,6 +160,17 @@ class Rows:
     def where(self, *filters: Where) -> Rows:
         """A copy of the rows that pass any of the filters."""
         return self.take(np.flatnonzero(reduce(np.logical_or, map(self.matches, filters))))
+
+    def picked(self, where: Where) -> Rows:
+        """Like `where`, but a row-major matrix is not copied yet."""
+        if not (
+            isinstance(self.X, np.ndarray)
+            and numeric(self.X) is not None
+            and self.X.flags.c_contiguous
+        ):
+            return self.where(where)
+        index = np.flatnonzero(self.matches(where))
+        return Rows(Picked(self.X, index), self.targets().take(index).columns)
 
     def blocks(self, sizes: Mapping[str, int]) -> np.ndarray:
         """Each row's combination of the labels in `sizes`, numbered in row-major order."""

@@ -116,7 +116,7 @@ def solve(
                 decrement = step(thetas, inverse, uses)
                 if not decrement < before:
                     break
-                if decrement < max((model.tol / 10) ** 2, 1e-26):
+                if decrement < max(model.tol**2, 1e-26):
                     thetas[:, -1] -= thetas[:, :-1] @ center
                     return thetas, steps
                 before = decrement
