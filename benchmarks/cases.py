@@ -225,6 +225,12 @@ LIBRARY = [
     ("boosting", BOOSTING),
     ("linear", Ridge()),
 ]
+SMALL_FOREST = clone(FOREST).set_params(n_estimators=10)
+SMALL_LIBRARY = [
+    ("forest", SMALL_FOREST),
+    ("extra", clone(LIBRARY[1][1]).set_params(n_estimators=10)),
+    *LIBRARY[2:],
+]
 TREE = DecisionTreeRegressor(max_depth=4, random_state=0)
 CHEAP = [("ridge", Ridge()), ("tree", TREE), ("knn", KNeighborsRegressor())]
 KERNEL_MAP = Nystroem(gamma=0.002, n_components=1200, random_state=0)
@@ -256,7 +262,7 @@ SECTIONS = {
         "Scaler + ElasticNet, 1M x 50": S(SCALED_NET, *LARGE),
         "LogisticRegression, 500k x 50": S(LogisticRegression(), 500_000, 50, 8, 10),
         "Boosting, 200k x 20, V=5": S(BOOSTING, *TREES, 5),
-        "Forest, 200k x 20, V=5": S(FOREST, *TREES, 5),
+        "Forest, 200k x 20, V=5": S(SMALL_FOREST, *TREES, 5),
         "Four pipelines with one prefix, 8k rows": partial(stacking, PREFIXED, 8000, 5, True),
         "Three cheap learners, 300 rows, 20 fits": partial(
             stacking, CHEAP, 300, 10, True, [("loky", 1), *PARALLEL], 20
@@ -273,10 +279,12 @@ SECTIONS = {
     "Defaults, equal error": {
         "Boosting, 200k x 20, loop at V=5": S(BOOSTING, *TREES, 5, "defaults"),
         "Boosting, 200k x 20, loop at V=2": S(BOOSTING, *TREES, 2, "defaults"),
-        "Forest, 200k x 20, loop at V=5": S(FOREST, *TREES, 5, "defaults"),
-        "Forest, 200k x 20, loop at V=2": S(FOREST, *TREES, 2, "defaults"),
+        "Forest, 200k x 20, loop at V=5": S(SMALL_FOREST, *TREES, 5, "defaults"),
+        "Forest, 200k x 20, loop at V=2": S(SMALL_FOREST, *TREES, 2, "defaults"),
         "Super Learner, 10k rows": partial(stacking, LIBRARY, 10_000, 5, False),
-        "Super Learner, 200k rows": partial(stacking, LIBRARY, 200_000, 5, False, PARALLEL[:1]),
+        "Super Learner, 200k rows": partial(
+            stacking, SMALL_LIBRARY, 200_000, 5, False, PARALLEL[:1]
+        ),
         "cross_validate, 2,000 rows": partial(evaluation, NO_KERNEL),
         "Boosting on partitions, beside voting": partial(voting, BOOSTING, *TREES),
     },

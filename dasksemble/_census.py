@@ -9,6 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -275,6 +276,13 @@ class Census:
         if classes.dtype == object and not isinstance(classes[0], str):
             return np.array(classes.tolist())
         return classes
+
+    @cached_property
+    def digest(self) -> str:
+        """The content of the table, for a census that was asked to read all of it."""
+        levels = [(list(d.categories), d.ordered) for d in self.schema.categories.values()]
+        content = self.fingerprints, self.schema.names, levels, self.classes is None
+        return hashlib.sha256(repr(content).encode()).hexdigest()
 
     @property
     def units(self) -> int:

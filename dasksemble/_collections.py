@@ -48,6 +48,13 @@ def known_lengths(value: Any) -> list[int] | None:
     return list(value.chunks[0])
 
 
+def as_matrix(X: Any, names: Sequence[Hashable] | None) -> Any:
+    """A lazy X as a Dask array of floats with known, non-empty chunks, which dask-ml needs."""
+    X = (X[names].to_dask_array() if names else X.copy()).astype(float)
+    X = X.compute_chunk_sizes() if known_lengths(X) is None else X
+    return X.rechunk({0: tuple(filter(None, X.chunks[0]))})
+
+
 def chunks_of(collections: Mapping[str, Any]) -> tuple[Graph, dict[str, list[Key]]]:
     """The tasks behind lazy collections, and the key of each chunk.
 

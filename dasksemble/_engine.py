@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from dask.task_spec import DataNode
+
 from dasksemble._blocks import Blocks
+from dasksemble._checkpoint import Resume
 from dasksemble._collections import Key
 from dasksemble._dispatch import Dispatcher
 from dasksemble._graph import Builder
 from dasksemble._kernels import ImpreciseError
 from dasksemble._level_one import warn_of_dropped
-from dasksemble._plan import Planner, Scope, draw_seed
+from dasksemble._plan import Planner, Scope
 from dasksemble._threads import limit_threads
 
 
 def fit(ensemble: Any, X: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes of the fitted ensemble."""
     planner = Planner(ensemble, X, arguments)
-    plan = planner.plan(ensemble, Scope(draw_seed(ensemble.random_state)))
+    plan = planner.plan(ensemble, Scope(planner.seed))
 
     def build(builder: Builder) -> list[Key]:
         builder.request(plan, (), [], keep=True)
@@ -54,6 +57,15 @@ def _run(
         wanted = [key for task in last for key in task.dependencies] or keys
         parallel = max(len(fits.tasks), fits.moment_tasks)
         threads = fits.settings.threads = scheduler.share_out(parallel, fits.largest_task)
+        results: dict[Key, Any] = {}
+        save = None
+        if planner.store:
+            resume = Resume(planner.store, planner.layout, fits.settings.config, fits.tasks)
+            results, save = resume.finished(), resume.save
+            graph.update({key: DataNode(key, value) for key, value in results.items()})
+        wanted, watched = (
+            [key for key in each if key not in results] for each in (wanted, fits.tasks)
+        )
         with limit_threads(threads[0]):
-            results = scheduler.run(graph, wanted, "Fitting", list(fits.tasks))
+            results |= scheduler.run(graph, wanted, "Fitting", watched, save)
     return [task(results) for task in last] or [results[key] for key in keys]

@@ -76,6 +76,8 @@ class Builder:
         results = [self.dispatcher.keys.get((m, train)) for m in plan.members for train in trains]
         filters = [*(fold.test for fold in plan.folds[within]), *tests]
         rows = list(map(blocks.test if plan.template.passthrough else blocks.targets, filters))
+        if plan.leaves:  # the tree routes the rows that the ensemble itself predicts
+            rows[len(rows) - len(tests) :] = map(blocks.test, tests)
         inputs = refs([key for key in dict.fromkeys(results) if key]), filters, refs(rows)
         shared = blocks.shared("plan", plan), blocks.shared("settings", self.dispatcher.settings)
         schema = blocks.layout.census.schema

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dasksemble._learners import fit_learner, seeded
+from dasksemble._combiners import best_subtree, fit_metalearner
+from dasksemble._folds import Fold
 from dasksemble._losses import risks
-from dasksemble._plan import Plan
-from dasksemble._prediction import Predictor, metalearner_input
-from dasksemble._rows import Picked, Rows, Where, both
+from dasksemble._plan import Member, Plan
+from dasksemble._prediction import Predictor
+from dasksemble._rows import Picked, Rows, Where, both, take
 from dasksemble._schema import Schema
-from dasksemble._tasks import Fit, Results, Settings, attempt, finite
-from dasksemble.metalearners import _BY_NAME, _Weighted
+from dasksemble._subsets import Subset
+from dasksemble._tasks import Fit, Result, Results, Settings, attempt, finite
 
 PICKLE_FORMAT = 1
-_MANY_SUBSETS = 16  # past this, the default metalearner shrinks each learner's weights
 
 
 def combine(
@@ -39,16 +39,15 @@ def combine(
     folds, final = plan.folds[within], both(within, plan.final)
     rows = [Rows(r.X.copy(), r.columns) if isinstance(r.X, Picked) else r for r in rows]
     tests = dict(zip(filters, rows, strict=True))
-    members, models, errors = [], [], []
+    by_member = {}
     for member in plan.members:
         trains = dict.fromkeys([final, *(fold.train for fold in folds)])
-        own = [results[member.name, train] for train in trains if (member.name, train) in results]
-        if error := next((result.error for result in own if result.error), None):
-            errors.append(error)
-        else:
-            seconds = sum(result.seconds for result in own)
-            members.append(member)
-            models.append((member.learner, member.subset.label, own[0].rows, seconds, member.basis))
+        by_member[member] = [results[member.name, t] for t in trains if (member.name, t) in results]
+    failed = {m: r.error for m, own in by_member.items() for r in own[::-1] if r.error}
+    members, errors = (
+        [member for member in plan.members if member not in failed],
+        [*failed.values()],
+    )
     if not members:
         raise RuntimeError(f"Every model failed. The first: {errors[0]}")
 
@@ -67,38 +66,50 @@ def combine(
     Z = np.empty((len(members), len(order), *by_fold[0][0].shape[1:]))
     for m, pieces in enumerate(zip(*by_fold, strict=True)):
         np.concatenate(pieces).take(order, axis=0, out=Z[m], mode="clip")
+    Z = Z.swapaxes(0, 1)
     kept = held_out.columns.keys() & {"row", "y", "sample_weight", "groups"}
-    held_out = Rows(held_out.X, {name: held_out.columns[name] for name in kept}).take(order)
+    targets = {name: held_out.columns[name][order] for name in kept}
+    features = take(held_out.X, order) if plan.template.passthrough else None
+    leafwise, subsets = None, list(dict.fromkeys(member.subset for member in plan.members))
+    if plan.leaves:
+        leaf = held_out.columns[members[0].subset.column or ""][order]
+        targets["leaf"] = np.array(sorted(plan.leaves.below[0]))[leaf]
+        labels = [member.subset.label for member in members]
+        options = plan.template.final_estimator, Rows(Z, targets), labels, settings.classes
+        with settings.active():
+            leafwise = best_subtree(plan.leaves, *options, plan.seed)
+        subsets = [s for s in subsets if s.label in leafwise.subset_of_leaf.values()]
+        chosen = [m for m, member in enumerate(members) if member.subset in subsets]
+        members, Z = [members[m] for m in chosen], Z[:, chosen]
 
     ensemble = copy.copy(plan.template)
-    names = pd.Index([member.name for member in members], name="model")
-    finals = [results[name, final] for name in names]
-    columns = ["learner", "subset", "rows", "fit_time", "risk_basis"]
+    models, finals = _model_table(members, by_member), [by_member[m][0] for m in members]
+    names = models.index
     ensemble._fitted = {
         "format": PICKLE_FORMAT,
-        "models": pd.DataFrame(models, index=names, columns=columns),
+        "models": models,
+        "blocks": _block_counts(subsets, folds, [tests[fold.test] for fold in folds], order),
         "present": [result.present for result in finals],
         "schema": vars(schema).copy(),
         "bounds": plan.bounds,
         "seed": plan.seed,
-        "targets": held_out.columns,
+        "targets": targets,
         "errors": errors + [note for result in finals for note in result.dropped],
         "passthrough": ensemble.passthrough,
     }
     _describe(ensemble, schema, settings.classes)
     ensemble.estimators_ = [result.model for result in finals]
-    ensemble.n_subsets_ = len({member.subset for member in plan.members})
-    Z = Z.swapaxes(0, 1)
+    ensemble.n_subsets_ = len(subsets)
     ensemble.level_one_ = pd.DataFrame(
         Z.reshape(len(Z), -1),
-        index=pd.Index(held_out.columns["row"], name="row"),
+        index=pd.Index(targets["row"], name="row"),
         columns=level_one_columns(names, settings.classes),
         copy=False,
     )
-    risk = risks(Z, held_out.y, held_out.weight, settings.classes is not None)
+    risk = risks(Z, targets["y"], targets.get("sample_weight"), settings.classes is not None)
     ensemble.cv_risk_ = pd.Series(risk, index=names, name="risk")
     with settings.active():
-        fit_metalearner(ensemble, held_out.X)
+        fit_metalearner(ensemble, features, leafwise)
         outer = {
             where: (np.stack(predictions(final, where), axis=1), tests[where])
             for where in filters[len(folds) :]
@@ -111,7 +122,9 @@ def as_learner(ensemble: Any, outer: Mapping[Where, tuple[np.ndarray, Rows]], fi
     results: Results = {}
     with attempt(fit, results) as result:
         models, predictor = ensemble._fitted["models"], Predictor(ensemble)
-        result.rows = int(models.drop_duplicates("subset")["rows"].sum())
+        subsets = getattr(ensemble, "subsets", 1)
+        resolutions = len(subsets) if isinstance(subsets, tuple | list) else 1
+        result.rows = int(models.drop_duplicates("subset")["rows"].sum()) // resolutions
         result.seconds, result.dropped = models["fit_time"].sum(), ensemble._fitted["errors"]
         result.model = ensemble if fit.keep else None
         result.present = np.arange(predictor.n_classes) if predictor.n_classes else None
@@ -119,6 +132,41 @@ def as_learner(ensemble: Any, outer: Mapping[Where, tuple[np.ndarray, Rows]], fi
             prediction = finite(predictor.combine(Z, rows.X))
             result.predictions[where] = np.clip(prediction, *fit.bounds or (None, None))
     return results
+
+
+def _model_table(members: Sequence[Member], results: Mapping[Member, list[Result]]) -> pd.DataFrame:
+    """Models of one learner and one way of splitting the rows form a pool."""
+    pools: dict[Any, int] = {}
+    rows = [
+        (
+            member.learner,
+            member.subset.label,
+            results[member][0].rows,
+            sum(result.seconds for result in results[member]),
+            member.basis,
+            pools.setdefault((member.learner, member.subset.column), len(pools)),
+        )
+        for member in members
+    ]
+    index = pd.Index([member.name for member in members], name="model")
+    return pd.DataFrame(
+        rows, index, ["learner", "subset", "rows", "fit_time", "risk_basis", "pool"]
+    )
+
+
+def _block_counts(
+    subsets: Sequence[Subset], folds: Sequence[Fold], tests: Sequence[Rows], used: np.ndarray
+) -> pd.DataFrame:
+    """The level-one rows of each subset and fold."""
+    fold, counts = np.repeat(np.arange(len(folds)), list(map(len, tests)))[used], {}
+    for column in {subset.column for subset in subsets}:
+        codes = np.concatenate([t.columns[column] for t in tests], dtype=int)[used] if column else 0
+        size = 1 + max(max(s.codes) for s in subsets if s.column == column)
+        cells = np.bincount(codes * len(folds) + fold, minlength=size * len(folds))
+        counts[column] = cells.reshape(-1, len(folds))
+    table = [counts[subset.column][list(subset.codes)].sum(axis=0) for subset in subsets]
+    labels = ["all" if subset.label is None else subset.label for subset in subsets]
+    return pd.DataFrame(np.array(table), labels, [f.name for f in folds])
 
 
 def _describe(ensemble: Any, schema: Schema, classes: np.ndarray | None) -> None:
@@ -134,30 +182,6 @@ def level_one_columns(models: Sequence[str], classes: np.ndarray | None) -> list
     if classes is None or len(classes) == 2:
         return list(models)
     return [f"{model}:{label}" for model in models for label in classes]
-
-
-def fit_metalearner(ensemble: Any, features: Any = None) -> None:
-    """Set ``final_estimator_``, and for a named metalearner ``weights_`` and ``intercept_``."""
-    state, final = ensemble._fitted, ensemble.final_estimator
-    classes, models = getattr(ensemble, "classes_", None), state["models"]
-    if isinstance(final, str):
-        final = _BY_NAME[final][classes is not None]()  # type: ignore[misc]
-        if hasattr(final, "pools") and models["learner"].value_counts().max() > _MANY_SUBSETS:
-            final.pools = pd.factorize(models["learner"])[0].tolist()
-    else:
-        final = seeded(final, state["seed"], "final_estimator")
-    rows, present = Rows(ensemble.level_one_.to_numpy(), state["targets"]), None
-    if isinstance(final, _Weighted):
-        if classes is not None:
-            final.set_params(classes=classes)
-        final.fit(rows.X, rows.y if classes is None else classes[rows.y], rows.weight)
-        ensemble.weights_ = pd.Series(final.weights_, index=models.index, name="weight")
-        ensemble.intercept_ = final.intercept_
-    else:
-        Z = metalearner_input(rows.X.copy(), list(ensemble.level_one_.columns), features)
-        final, present = fit_learner(final, Rows(Z, copy.deepcopy(rows.columns)), classes)
-    ensemble.final_estimator_ = final
-    ensemble._fitted = state | {"final_present": present}
 
 
 def warn_of_dropped(errors: Sequence[str]) -> None:

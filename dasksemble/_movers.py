@@ -42,12 +42,20 @@ def _framed(rows: Rows, names: list[Any] | None) -> Rows:
 
 def write_scratch(rows: Rows, column: str, size: int, path: str) -> None:
     """One file per chunk: the offset of each subset's piece, then the pieces."""
-    with open(path, "xb") as file:
-        offsets = [file.seek(8 * (size + 1))]
-        for piece in _pieces(rows, column, size):
-            offsets.append(offsets[-1] + file.write(piece))
-        file.seek(0)
-        file.write(np.array(offsets, dtype=np.int64).tobytes())
+    try:
+        with open(path, "xb") as file:
+            offsets = [file.seek(8 * (size + 1))]
+            for piece in _pieces(rows, column, size):
+                offsets.append(offsets[-1] + file.write(piece))
+            file.seek(0)
+            file.write(np.array(offsets, dtype=np.int64).tobytes())
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"Could not write the scratch file {path}: {error.strerror}. Random subsets need as "
+            "much space as the data. Point Dask's temporary-directory at a larger disk, or use "
+            'subsets="partitions".',
+        ) from error
 
 
 def read_scratch(subset: int, prefix: str, count: int, _barrier: None) -> Rows:

@@ -13,6 +13,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from dasksemble import _limits
 from dasksemble._learners import Ensemble, named
+from dasksemble._subsets import is_clusterer
 from dasksemble.metalearners import _BY_NAME
 
 
@@ -33,12 +34,13 @@ def require(valid: bool, name: str, value: Any, wanted: str) -> None:
         raise ValueError(f"{name} must be {wanted}; got {value!r}.")
 
 
-def ensembles_in(ensemble: Any) -> Iterator[Any]:
-    """The ensemble, and those among its learners at any depth."""
-    yield ensemble
-    for _, learner in [] if ensemble.estimators is None else named(ensemble.estimators):
-        if isinstance(learner, Ensemble):
-            yield from ensembles_in(learner)
+def ensembles_in(ensemble: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The ensembles of one graph: this one and, in a Super Learner, those among its learners."""
+    yield path, ensemble
+    if ensemble.estimators is not None and not hasattr(ensemble, "subsets"):
+        for name, learner in named(ensemble.estimators):
+            if isinstance(learner, Ensemble):
+                yield from ensembles_in(learner, f"{path}{name}/")
 
 
 def check_parameters(ensemble: Any) -> None:
@@ -49,6 +51,8 @@ def check_parameters(ensemble: Any) -> None:
 
     subsets, cv = getattr(ensemble, "subsets", 1), ensemble.cv
     _check_subsets(subsets)
+    if ensemble.passthrough and is_word(subsets, "supervised"):
+        raise ValueError('subsets="supervised" does not take passthrough=True. Choose one.')
     share = isinstance(cv, Real) and not isinstance(cv, Integral) and 0 < float(cv) < 1
     valid = is_count(cv, 2) or share or is_word(cv, "auto") or is_splitter(cv)
     require(valid, "cv", cv, '"auto", 2 or more folds, a share between 0 and 1, or a splitter')
@@ -72,10 +76,14 @@ def check_parameters(ensemble: Any) -> None:
 
 
 def _check_subsets(subsets: Any) -> None:
-    valid = is_count(subsets) or is_word(subsets, "auto", "partitions")
-    require(valid, "subsets", subsets, '"auto", "partitions" or a positive int')
-    if is_count(subsets):
-        _limits.check(subsets, _limits.SUBSETS, "subsets", "Ask for fewer.")
+    if is_word(subsets, "auto", "partitions", "supervised") or is_clusterer(subsets):
+        return
+    counts = subsets if isinstance(subsets, tuple | list) else [subsets]
+    valid = bool(counts) and all(map(is_count, counts)) and len(set(counts)) == len(counts)
+    kinds = '"auto", "partitions", "supervised", a positive int, '
+    kinds += "a tuple of distinct ones or a clusterer"
+    require(valid, "subsets", subsets, kinds)
+    _limits.check(sum(counts), _limits.SUBSETS, "subsets", "Ask for fewer.")
 
 
 def _check_library(pairs: list[tuple[str, Any]], classify: bool, reserved: dict[str, Any]) -> None:
@@ -91,6 +99,8 @@ def _check_library(pairs: list[tuple[str, Any]], classify: bool, reserved: dict[
                 "from the ensemble's parameters."
             )
         _check_estimator(estimator, f"The learner {name!r}", classify)
+        if isinstance(estimator, Ensemble):
+            check_parameters(estimator)
 
 
 def _check_estimator(estimator: Any, role: str, classify: bool) -> None:

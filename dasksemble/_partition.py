@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dasksemble._census import Census, Reader, as_numbers, tally
 from dasksemble._rows import Columns, Rows, compact, positions_by_code
@@ -47,6 +48,12 @@ class Deal:
         return columns
 
 
+def _hashed_below(units: np.ndarray, seed: int, rate: float) -> np.ndarray:
+    """1 for a share of the units. Unlike a deal, it does not change when strata are added."""
+    keys = units.astype(np.uint64) + np.uint64(seed << 32)
+    return (pd.util.hash_array(keys) / 2.0**64 < rate).view(np.uint8)
+
+
 def _shuffled(seed: int, stratum: int, size: int, start: int, count: int) -> np.ndarray:
     """Entries `start` to `start + count` of a seeded permutation of `range(size)`."""
     windows = range(start - start % _WINDOW, start + count, _WINDOW)
@@ -75,6 +82,7 @@ class Rules(NamedTuple):
     """What the labelling of every chunk has in common."""
 
     deals: Sequence[Deal]
+    hashed: dict[str, tuple[int, float]]
     reader: Reader
     schema: Schema
     features: bool
@@ -82,7 +90,7 @@ class Rules(NamedTuple):
 
 def label(rows: Rows, place: Place, rules: Rules) -> Rows:
     """A chunk as the learners and later stages need it, with every label column."""
-    deals, reader, schema, features = rules
+    deals, hashed, reader, schema, features = rules
     if place.cell is None and reader.fingerprint(rows) != place.fingerprint:
         raise ValueError(
             f"Chunk {place.number} of the input changed between two passes over it, so its source "
@@ -103,6 +111,8 @@ def label(rows: Rows, place: Place, rules: Rules) -> Rows:
     if place.by_group:
         group = tally({"groups": rows.columns["groups"], **strata}, n)[1]
         columns |= {name: codes[group] for name, codes in place.by_group.items()}
+    for name, (seed, rate) in hashed.items():
+        columns[name] = _hashed_below(columns.get("groups", columns["row"]), seed, rate)
     members = positions_by_code(cell, len(place.strata)) if deals and n else []
     for deal in deals:
         position = np.empty(n, dtype=np.int64)
@@ -120,10 +130,11 @@ class Layout:
     census: Census
     deals: list[Deal] = field(default_factory=list)
     by_row: Columns = field(default_factory=dict)
+    hashed: dict[str, tuple[int, float]] = field(default_factory=dict)  # each a seed and a share
 
     def rules(self, features: bool) -> Rules:
         deals = [deal for deal in self.deals if self.census.groups is None or deal.splits_groups]
-        return Rules(deals, self.census.reader, self.census.schema, features)
+        return Rules(deals, self.hashed, self.census.reader, self.census.schema, features)
 
     def size(self, column: str) -> int:
         """The number of codes that a column can hold."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,9 @@ from sklearn.base import is_classifier
 from dasksemble import _limits
 from dasksemble._blocks import Blocks
 from dasksemble._census import Census
+from dasksemble._checkpoint import Store
+from dasksemble._collections import as_matrix
+from dasksemble._digest import digest
 from dasksemble._folds import Fold, column_folds, given_folds, splitter_folds
 from dasksemble._inputs import Table
 from dasksemble._learners import (
@@ -21,6 +26,7 @@ from dasksemble._learners import (
     has_out_of_bag,
     is_frozen,
     named,
+    seeded,
     seeded_splitter,
 )
 from dasksemble._models import Bounds
@@ -28,21 +34,8 @@ from dasksemble._parameters import check_parameters, ensembles_in, is_count, is_
 from dasksemble._partition import Deal, Layout
 from dasksemble._rows import Where, both, derive_seed, matches, only
 from dasksemble._scheduler import Scheduler
+from dasksemble._subsets import Clusters, Leaves, Subset, is_clusterer, sample_rows
 from dasksemble.library import default_library
-
-
-@dataclass(frozen=True)
-class Subset:
-    """The rows whose label in `column` is one of `codes`; all rows if there is no column."""
-
-    label: Any
-    rows: float
-    column: str | None = None
-    codes: tuple[int, ...] = (0,)
-
-    @property
-    def where(self) -> Where:
-        return ((self.column, sum(1 << code for code in self.codes)),) if self.column else ()
 
 
 @dataclass(eq=False)
@@ -69,6 +62,7 @@ class Plan:
     final: Where  # the rows that final models train on
     level_one_rows: int
     bounds: Bounds
+    leaves: Leaves | None  # the tree of supervised subsets
 
 
 @dataclass(frozen=True)
@@ -101,22 +95,50 @@ class Planner:
     """Reads the data once, then lays out the label columns that ensembles on it need."""
 
     def __init__(self, ensemble: Any, X: Any, arguments: Mapping[str, Any]) -> None:
-        nest = list(ensembles_in(ensemble))
-        for each in nest:
-            check_parameters(each)
+        check_parameters(ensemble)
         self.classify = is_classifier(ensemble)
         self.table = table = Table(X, arguments, Scheduler(ensemble.verbose))
         table.refuse_target_among_features()
-        table.by_partition = any(
-            is_word(getattr(each, "subsets", 1), "partitions")
-            for each in nest["subset" in table.arguments :]
-        )
+        nest = list(ensembles_in(ensemble))["subset" in table.arguments :]
+        splitting = {path: getattr(each, "subsets", 1) for path, each in nest}
+        table.by_partition = any(is_word(how, "partitions") for how in splitting.values())
         if table.by_partition and table.memory is not None:
             raise ValueError(
                 'subsets="partitions" needs a Dask array or DataFrame. For data in memory, '
                 "pass a number of subsets, or labels as fit(..., subset=)."
             )
-        self.layout = Layout(Census(table, self.classify, ensemble.checkpoint is not None))
+        self.store = None if ensemble.checkpoint is None else Store(ensemble.checkpoint)
+        self.layout = Layout(Census(table, self.classify, self.store is not None))
+        self.seed = draw_seed(ensemble.random_state)
+        if ensemble.random_state is None:
+            self.seed = self._settled(self.seed, "seed")
+        self.unseen: Where = ()  # the rows whose y has had no say in any subset
+        for path, how in splitting.items():
+            if is_word(how, "supervised") or is_clusterer(how):
+                table.derived[f"{path}learned_subset"] = self._learn_subsets(how, path)
+        if table.derived:
+            self.layout.census = Census(table, self.classify, bool(self.store), self.census.schema)
+
+    def _learn_subsets(self, how: Any, path: str) -> Clusters | Leaves:
+        census, table, supervised = self.census, self.table, isinstance(how, str)
+        column, seed = f"{path}learning_sample", derive_seed(self.seed, path, "subsets")
+        most = min(sample_rows(how), _limits.SUBSET_CELLS // census.row_cells)
+        self.layout.hashed[column] = seed, min(most / census.n, 0.25 if supervised else 1)
+        sample = Blocks(table, self.layout).gather(only(column, 1))
+        if not len(sample):
+            raise ValueError(
+                f"There is too little data to learn subsets from (n_samples={census.n})."
+            )
+        if not supervised:
+            whole = partial(as_matrix, table.X, table.names) if table.memory is None else None
+            return Clusters(seeded(how, seed, "subsets"), sample, whole)
+        self.unseen = both(self.unseen, only(column, 0))
+        needed = math.ceil(census.n * census.row_cells / _limits.SUBSET_CELLS)
+        return Leaves(sample, self.classify, needed, seed)
+
+    def _settled(self, value: int, *key: Any) -> int:
+        """A choice that a checkpoint keeps, so that a repeated fit makes it the same way."""
+        return self.store.first(digest(self.census.digest, *key), value) if self.store else value
 
     @property
     def census(self) -> Census:
@@ -134,6 +156,7 @@ class Planner:
         if limit == "auto":
             rarest = census.class_shares.min() if n_classes else 1
             limit = _limits.auto_level_one_rows(columns, 8 * (census.schema.width or 1), rarest)
+            limit = self._settled(limit, "level_one_rows", seed, scope.path, len(subsets))
         folds, final, validated = self._folds(ensemble.cv, scope, deal, limit)
         rows = census.n * scope.share * validated
         _limits.check_level_one(int(min(rows, limit)), columns)
@@ -154,7 +177,7 @@ class Planner:
                 member.basis = "unverified"
             elif bags and member.subset.column is None and has_out_of_bag(member.estimator):
                 member.basis = "out-of-bag"
-            elif isinstance(member.estimator, Ensemble) and member.subset.column is None:
+            elif isinstance(member.estimator, Ensemble) and member.subset.label is None:
                 own = member.estimator.random_state
                 inner = Scope(
                     derive_seed(member.seed, member.learner) if own is None else draw_seed(own),
@@ -164,9 +187,19 @@ class Planner:
                 )
                 member.nested = self.plan(member.estimator, inner)
         bounds = census.y_range if getattr(ensemble, "clip", False) else None
+        leaves = self.table.derived.get(subsets[0].column or "")
         template = copy.copy(ensemble)
         template.__dict__ = ensemble.get_params(deep=False)
-        return Plan(template, seed, members, folds, final, int(limit), bounds)
+        return Plan(
+            template,
+            seed,
+            members,
+            folds,
+            final,
+            int(limit),
+            bounds,
+            leaves if isinstance(leaves, Leaves) else None,
+        )
 
     def _rows_are_exchangeable(self, scope: Scope) -> bool:
         """Whether a forest's out-of-bag rows are as good as a fold."""
@@ -177,7 +210,13 @@ class Planner:
         census, final = self.census, ensemble.final_estimator
         learners = named(ensemble.estimators)
         if ensemble.estimators is None:
-            learners = default_library(self.classify)
+            learners = default_library(
+                self.classify,
+                n_rows=int(census.n * scope.share),
+                n_features=census.schema.width,
+                sparse=census.is_sparse,
+                scalable=hasattr(ensemble, "subsets"),
+            )
         weighted = "sample_weight" in self.table.arguments
         others = [] if isinstance(final, str) else [("final_estimator", final)]
         check_learners(learners + others, census.classes, weighted)
@@ -193,6 +232,23 @@ class Planner:
             return self._labelled_subsets("subset"), deal
         if is_word(wanted, "partitions"):
             return self._labelled_subsets("partition"), deal
+        if learned := self.table.derived.get(column := f"{scope.path}learned_subset"):
+            subsets = self._labelled_subsets(column)
+            return _nodes(learned, subsets) if isinstance(learned, Leaves) else subsets, deal
+        if isinstance(wanted, tuple | list):
+            # The folds are dealt with the finest resolution, and the others on their own.
+            subsets = []
+            for J in map(int, wanted):
+                column = f"{scope.path}random_subset_{J}"
+                if max(wanted) == J:
+                    deal = replace(deal, subset=column, n_subsets=J)
+                elif J > 1:
+                    self.layout.deals.append(Deal(derive_seed(deal.seed, J), column, J))
+                subsets += [
+                    Subset(f"{j}/{J}", census.n / J, column if J > 1 else None, (j,))
+                    for j in range(J)
+                ]
+            return subsets, deal
         if is_word(wanted, "auto"):
             wanted = _limits.auto_subsets(census.n * scope.share, census.row_cells)
             wanted = max(min(wanted, int(census.units * scope.share) // 2), 1)
@@ -277,13 +333,13 @@ class Planner:
             self.layout.by_row[column], validated = codes, max(validated, share)
         return folds, validated
 
-    def sample(self, scope: Scope, name: str, rate: float, whole_groups: bool = False) -> Where:
+    def sample(self, scope: Scope, name: str, rate: float) -> Where:
         """A seeded share of the rows, in which each class has its share."""
         if rate >= 1:
-            return ()
+            return self.unseen
         seed, column = derive_seed(scope.seed, scope.path, name), scope.path + name
-        self.layout.deals.append(Deal(seed, fold=column, cv=rate, splits_groups=not whole_groups))
-        return only(column, 1)
+        self.layout.deals.append(Deal(seed, fold=column, cv=rate, splits_groups=True))
+        return both(self.unseen, only(column, 1))
 
     def _check_blocks(self, subsets: Sequence[Subset], folds: Mapping[Where, list[Fold]]) -> None:
         """Refuse subsets, not of our dealing, that some fold would leave without rows."""
@@ -301,6 +357,16 @@ class Planner:
                         f"{fold.name}, which leaves none to train on. Merge small subsets or "
                         "partitions, or spread each over two or more folds and groups."
                     )
+
+
+def _nodes(tree: Leaves, leaves: Sequence[Subset]) -> list[Subset]:
+    """Each node that ends some candidate subtree, as the union of its leaves."""
+    by_label, nodes = {leaf.label: leaf for leaf in leaves}, []
+    for node in sorted({node for subtree in tree.subtrees for node in subtree}):
+        own = [by_label[leaf] for leaf in tree.below[node]]
+        codes = tuple(sorted(leaf.codes[0] for leaf in own))
+        nodes.append(Subset(node, sum(leaf.rows for leaf in own), own[0].column, codes))
+    return nodes
 
 
 def _members(

@@ -19,6 +19,7 @@ from dasksemble._rows import take
 from dasksemble._scheduler import local_cores
 from dasksemble._schema import Schema, as_features, has_columns
 from dasksemble._threads import inside_task, limit_threads
+from dasksemble.leafwise import Leafwise
 from dasksemble.metalearners import _Weighted
 
 _BATCH_ROWS = 2**16
@@ -81,11 +82,12 @@ class Predictor:
         """The ensemble's prediction from its models', in the form of one model's."""
         if not len(Z):
             return np.empty((0, self.n_classes) if self.n_classes > 2 else 0)
+        if isinstance(self.final, Leafwise):
+            Z = Z.reshape(len(Z), -1, *([self.n_classes] if self.n_classes > 2 else []))
+            return self._clip(self.final.combine(Z, self.final.route(X), self.n_classes))
         Z = Z.reshape(len(Z), -1)
         inputs = metalearner_input(Z, self.columns, X if self.passthrough else None)
-        present = np.arange(self.n_classes) if self.final_present is None else self.final_present
-        present = present if self.n_classes else None
-        return self._clip(public_prediction(self.final, inputs, present, self.n_classes))
+        return self._clip(public_prediction(self.final, inputs, self.final_present, self.n_classes))
 
     def _clip(self, prediction: np.ndarray) -> np.ndarray:
         return prediction if self.bounds is None else np.clip(prediction, *self.bounds)

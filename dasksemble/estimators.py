@@ -9,17 +9,21 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn import get_config
 from sklearn.base import ClassifierMixin, RegressorMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Tags, estimator_html_repr, get_tags
 
 from dasksemble import _engine
 from dasksemble._collections import by_rows, is_lazy
+from dasksemble._combiners import fit_metalearner
+from dasksemble._html import ensemble_view
 from dasksemble._learners import Ensemble, check_learners, named
-from dasksemble._level_one import PICKLE_FORMAT, fit_metalearner, level_one_columns
+from dasksemble._level_one import PICKLE_FORMAT, level_one_columns
 from dasksemble._parameters import check_final_estimator
 from dasksemble._prediction import Predictor, predictor_of
 from dasksemble._scoring import score
+from dasksemble.leafwise import Leafwise
 
 
 class _WithOutput(TransformerMixin):
@@ -88,7 +92,7 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         risk and weight, the seconds that all its fits took, and the basis of its risk.
         """
         self._check_fitted()
-        table = self._fitted["models"].copy()
+        table = self._fitted["models"].drop(columns="pool")
         table.insert(3, "risk", self.cv_risk_)
         table.insert(4, "weight", getattr(self, "weights_", np.nan))
         return table
@@ -115,7 +119,8 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         new.final_estimator = final_estimator
         for name in ("weights_", "intercept_"):
             new.__dict__.pop(name, None)
-        fit_metalearner(new)
+        tree = self.final_estimator_ if isinstance(self.final_estimator_, Leafwise) else None
+        fit_metalearner(new, leafwise=tree)
         return new
 
     def prune(self) -> Self:
@@ -123,7 +128,7 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         new = self._copy()
         if not hasattr(self, "weights_"):
             raise ValueError(
-                'prune needs a named metalearner. Try .restack("nonnegative").prune().'
+                'prune needs weights_, from one named metalearner. Try .restack("nonnegative").'
             )
         keep = self.weights_.to_numpy() != 0
         keep[self.cv_risk_.argmin()] |= not keep.any()
@@ -175,6 +180,13 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         tags.input_tags.allow_nan = all(each.allow_nan for each in inputs)
         tags.input_tags.sparse = all(each.sparse for each in inputs)
         return tags
+
+    def _repr_html_(self) -> str:
+        return ensemble_view(self) if self.__sklearn_is_fitted__() else estimator_html_repr(self)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        html = {"text/html": self._repr_html_()} if get_config()["display"] == "diagram" else {}
+        return {"text/plain": repr(self), **html}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.get("_fitted", {}).get("format", 0) > PICKLE_FORMAT:

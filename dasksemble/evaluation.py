@@ -14,11 +14,12 @@ from dasksemble import _engine, _limits
 from dasksemble._collections import Key
 from dasksemble._folds import Fold
 from dasksemble._graph import Builder
+from dasksemble._html import evaluation_view
 from dasksemble._learners import Ensemble
 from dasksemble._level_one import warn_of_dropped
 from dasksemble._losses import log_losses, squared_errors, trim_for
 from dasksemble._parameters import is_count, is_splitter, require
-from dasksemble._plan import Planner, Scope, draw_seed
+from dasksemble._plan import Planner, Scope
 from dasksemble._prediction import Predictor
 from dasksemble._rows import Rows, Where, both
 from dasksemble.auc import fold_aucs, half_width
@@ -52,8 +53,12 @@ class CrossValidation:
     fold: pd.Series
     loss: str
 
+    def _repr_html_(self) -> str:
+        return evaluation_view(self)
+
     def __repr__(self) -> str:
-        return f"Cross-validated {self.loss}, {len(self.weights)} folds\n{self.risk}"
+        table = self.risk.to_string(max_rows=30)
+        return f"Cross-validated {self.loss}, {len(self.weights)} folds\n{table}"
 
 
 class _HeldOut(NamedTuple):
@@ -123,7 +128,7 @@ def cross_validate(
     half_width(0, confidence)
     labels = {"groups": groups, "outer_fold": fold, "fold": inner_fold}
     planner = Planner(ensemble, X, {"y": y, "sample_weight": sample_weight, **labels})
-    census, seed = planner.census, draw_seed(ensemble.random_state)
+    census, seed = planner.census, planner.seed
     folds, complementary = planner.outer_folds(cv, seed)
     if loss == "auc":
         _check_auc(planner, len(folds))
@@ -177,7 +182,7 @@ def _report(
     names = [n for n in (*_RESERVED, *models) if all(n in r.predictions for r in results)]
     columns = {n: np.concatenate([r.predictions[n] for r in results])[order] for n in names}
 
-    by_fold, se = zip(*(_risk(p, rows, fold, loss) for p in columns.values()), strict=True)
+    by_fold, se = zip(*(risk_by_fold(p, rows, fold, loss) for p in columns.values()), strict=True)
     mean, margin = np.mean(by_fold, axis=1), half_width(np.array(se), confidence)
     interval = np.clip([mean - margin, mean + margin], 0, 1 if loss == "auc" else None)
     risk = pd.DataFrame(
@@ -193,7 +198,7 @@ def _report(
     return CrossValidation(risk, predictions, weights, pd.Series(fold, index, name="fold"), loss)
 
 
-def _risk(
+def risk_by_fold(
     prediction: np.ndarray, rows: Rows, fold: np.ndarray, loss: str
 ) -> tuple[np.ndarray, float]:
     """The risk in each fold, and the standard error of the whole."""

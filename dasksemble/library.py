@@ -36,6 +36,6 @@ def expand_grid(
     return candidates
 
 
-def default_library(classify: bool) -> list[tuple[str, Any]]:
+def default_library(classify: bool, **_: Any) -> list[tuple[str, Any]]:
     boosting = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
     return [("boosting", boosting())]

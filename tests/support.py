@@ -1,5 +1,8 @@
 """Data, spies, and Subsemble as a plain loop."""
 
+import os
+import subprocess
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -18,6 +21,13 @@ from dasksemble import (
 )
 
 KINDS = ["numpy", "pandas", "dask_array", "dask_frame"]
+
+
+def run(*command, cwd):
+    env = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 def regression(n=240, p=3, seed=0):

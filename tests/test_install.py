@@ -1,10 +1,10 @@
-import os
 import site
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.support import run
 
 ROOT = Path(__file__).parent.parent
 PROGRAM = """
@@ -16,13 +16,6 @@ model = dasksemble.SubsembleRegressor(Ridge(1e-9)).fit(X, X.sum(axis=1))
 print(model.predict([[1, 2, 3]]).round(3))
 """
 pytestmark = pytest.mark.slow
-
-
-def run(*command, cwd):
-    env = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
-    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -37,9 +30,3 @@ def test_installs_outside_the_checkout(source, tmp_path):
         (packages,) = tmp_path.glob("env/lib/*/site-packages")
         (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
     assert run(python, "-c", PROGRAM, cwd=tmp_path).strip() == "[6.]"
-
-
-def test_quickstart():
-    output = run(sys.executable, "examples/quickstart.py", cwd=ROOT)
-    assert "327,346 flights" in output
-    assert float(output.split("Subsemble")[1].split()[0]) < 18

@@ -15,7 +15,12 @@ from dasksemble._learners import FORESTS
 _SWEEP_NODES = 250  # in the average tree
 _HISTOGRAM = (HistGradientBoostingRegressor, HistGradientBoostingClassifier)
 _SINGLE = (DecisionTreeRegressor, DecisionTreeClassifier)
-_LIGHTGBM = ("lightgbm.sklearn.LGBMRegressor", "lightgbm.sklearn.LGBMClassifier")
+_LIGHTGBM = (
+    "lightgbm.sklearn.LGBMRegressor",
+    "lightgbm.sklearn.LGBMClassifier",
+    "dasksemble.boosting.EarlyStoppingRegressor",
+    "dasksemble.boosting.EarlyStoppingClassifier",
+)
 
 
 class Tree(NamedTuple):

@@ -1,0 +1,183 @@
+"""Real workers and drivers that arrive late, die or are interrupted."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from distributed.diagnostics.plugin import SchedulerPlugin
+from numpy.testing import assert_array_equal
+from sklearn.tree import ExtraTreeRegressor
+
+from dasksemble import SubsembleRegressor
+
+pytestmark = pytest.mark.slow
+ROOT = Path(__file__).parent.parent
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+
+
+class SlowTree(ExtraTreeRegressor):
+    def fit(self, X, y):
+        time.sleep(0.15)
+        return super().fit(X, y)
+
+
+def slowly(block):
+    time.sleep(0.1)
+    return block
+
+
+def fit(**options):
+    data = (
+        da.random.default_rng(0).random((4000, 4), chunks=(500, 4)).map_blocks(slowly, dtype=float)
+    )
+    model = SubsembleRegressor(
+        SlowTree(max_depth=4), subsets=4, cv=4, **{"random_state": 0} | options
+    )
+    model.fit(data[:, :3], data.sum(axis=1))
+    return model.predict(np.random.default_rng(1).random((50, 3)))
+
+
+@pytest.fixture(scope="module")
+def expected():
+    with dask.config.set(scheduler="threads"):
+        return fit()
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def new_cluster(n_workers):
+    return LocalCluster(n_workers=n_workers, threads_per_worker=1, **LOOPBACK)
+
+
+def test_a_fit_waits_for_workers_and_says_so(expected, capsys):
+    with new_cluster(0) as cluster, Client(cluster):
+        threading.Timer(1, cluster.scale, [2]).start()
+        assert_array_equal(fit(), expected)
+    assert "no workers yet" in capsys.readouterr().err
+
+
+def test_a_fit_wakes_an_adaptive_cluster(expected):
+    with new_cluster(0) as cluster, Client(cluster):
+        cluster.adapt(minimum=0, maximum=2, interval="200ms")
+        assert_array_equal(fit(), expected)
+
+
+class Trigger(SchedulerPlugin):
+    """Fires when the first task of a stage has finished."""
+
+    def __init__(self, stage):
+        self.stage, self.fired = stage, threading.Event()
+
+    def transition(self, key, start, finish, *args, **kwargs):
+        if finish == "memory" and self.stage in str(key):
+            self.fired.set()
+
+
+@pytest.mark.parametrize("fault", ["kill one", "kill all", "retire"])
+@pytest.mark.parametrize("stage", ["census", "shuffle-transfer", "fold_fit"])
+def test_lost_workers_change_nothing(expected, stage, fault):
+    with new_cluster(2) as cluster, Client(cluster) as client:
+        trigger, processes, done = Trigger(stage), client.run(os.getpid), []
+        cluster.scheduler.add_plugin(trigger)
+
+        def disturb():
+            trigger.fired.wait(60)
+            if fault == "retire":
+                client.retire_workers(list(processes)[:1])
+            for pid in list(processes.values())[: {"kill one": 1, "kill all": 2}.get(fault, 0)]:
+                os.kill(pid, signal.SIGKILL)  # the nanny starts a replacement
+            done.append(True)
+
+        threading.Thread(target=disturb).start()
+        assert_array_equal(fit(), expected)
+        assert done
+
+
+def test_workers_share_no_disk(expected, tmp_path):
+    """Each worker mounts an empty file system of its own over the scratch and checkpoint folder."""
+    if subprocess.run("unshare --mount true", shell=True, capture_output=True).returncode:
+        pytest.skip("needs mount namespaces")
+    script = 'mount -t tmpfs none "$TMPDIR" && exec "$@"'
+    with new_cluster(0) as cluster, Client(cluster) as client:
+        worker = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        worker += ["--nthreads=1", "--no-nanny", "--no-dashboard", "--host=127.0.0.1"]
+        command = ["unshare", "--mount", "sh", "-c", script, "sh", *worker]
+        env = os.environ | {"TMPDIR": str(tmp_path), "PYTHONPATH": str(ROOT)}
+        workers = [subprocess.Popen(command, env=env) for _ in range(2)]
+        try:
+            client.wait_for_workers(2, timeout=60)
+            with dask.config.set({"temporary-directory": str(tmp_path)}):
+                assert_array_equal(fit(checkpoint=tmp_path / "store"), expected)
+            assert (tmp_path / "store").exists()
+            assert not any(client.run(os.path.exists, tmp_path / "store").values())
+        finally:
+            for process in workers:
+                process.kill()
+                process.wait()
+
+
+def driver(program, tmp_path):
+    env = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(tmp_path / "scratch")}
+    prelude = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    command = [sys.executable, "-c", f"{prelude}from tests.test_faults import *\n{program}"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen(command, cwd=ROOT, env=env, text=True, **pipes)
+
+
+INTERRUPTED = "try:\n fit()\nexcept KeyboardInterrupt:\n print('stopped', flush=True); input()"
+
+
+def test_ctrl_c_removes_scratch_files(tmp_path):
+    with driver(INTERRUPTED, tmp_path) as process:
+        until(lambda: list(tmp_path.glob("scratch/*/*")))
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.readline() == "stopped\n"
+        assert not list(tmp_path.glob("scratch/*"))
+        process.communicate("\n", timeout=30)
+
+
+def test_ctrl_c_frees_the_cluster(tmp_path):
+    with new_cluster(2) as cluster, Client(cluster) as client:
+        cluster.scheduler.add_plugin(trigger := Trigger("fold_fit"))
+        with driver(
+            f"c = Client('{cluster.scheduler_address}')\n{INTERRUPTED}", tmp_path
+        ) as process:
+            assert trigger.fired.wait(60)
+            process.send_signal(signal.SIGINT)
+            assert process.stdout.readline() == "stopped\n"
+            until(lambda: not cluster.scheduler.tasks, 10)  # while the driver is still connected
+            until(
+                lambda: not any(client.run(lambda dask_worker: len(dask_worker.data)).values()), 10
+            )
+            process.communicate("\n", timeout=30)
+
+
+def test_a_killed_driver_resumes_without_a_seed(tmp_path):
+    store = tmp_path / "store"
+    program = f"dask.config.set(scheduler='threads'); fit(random_state=None, checkpoint='{store}')"
+    with driver(program, tmp_path) as process:
+        until(lambda: len(list(store.glob("fits/*"))) > 8)
+        process.kill()
+    kept = {path: path.stat().st_mtime_ns for path in store.glob("fits/" + "?" * 64)}
+    assert len(kept) < 22
+    resumed = fit(random_state=None, checkpoint=store)
+    assert len(list(store.glob("fits/" + "?" * 64))) == 22  # 20 fits, the seed and the sample
+    assert all(path.stat().st_mtime_ns == stamp for path, stamp in kept.items())
+    for path in store.glob("fits/*"):
+        if path.stat().st_size > 200:
+            path.unlink()
+    assert_array_equal(fit(random_state=None, checkpoint=store), resumed)
