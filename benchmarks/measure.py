@@ -51,4 +51,4 @@ def local_cluster(**options):
     from distributed import Client
 
     defaults = {"n_workers": os.cpu_count(), "threads_per_worker": 1, "silence_logs": 40}
-    return Client(host="127.0.0.1", dashboard_address=None, **defaults | options)
+    return Client(host="127.0.0.1", dashboard_address="127.0.0.1:0", **defaults | options)

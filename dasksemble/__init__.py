@@ -8,7 +8,7 @@ from dasksemble.estimators import (
     SuperLearnerRegressor,
 )
 from dasksemble.evaluation import CrossValidation, cross_validate
-from dasksemble.library import expand_grid
+from dasksemble.library import default_library, expand_grid
 
 __version__ = "0.1.0"
 
@@ -21,5 +21,6 @@ __all__ = [
     "SuperLearnerRegressor",
     "cross_validate",
     "cv_auc",
+    "default_library",
     "expand_grid",
 ]

@@ -16,6 +16,7 @@ from dasksemble._prediction import metalearner_input
 from dasksemble._rows import Rows
 from dasksemble._subsets import Leaves
 from dasksemble.leafwise import Leafwise
+from dasksemble.library import SMALL_ROWS
 from dasksemble.metalearners import _BY_NAME, _Weighted
 
 _MANY_SUBSETS = 16  # past this, the default metalearner shrinks each learner's weights
@@ -28,11 +29,7 @@ def _fit(
     """The fitted metalearner, and the class code of each column that it predicts."""
     if isinstance(final, str):
         final = _BY_NAME[final][classes is not None]()  # type: ignore[misc]
-        if (
-            hasattr(final, "pools")
-            and pools is not None
-            and np.bincount(pools).max() > _MANY_SUBSETS
-        ):
+        if hasattr(final, "pools") and pools is not None:
             final.pools = pools.tolist()
     else:
         final = seeded(final, seed, "final_estimator")
@@ -55,12 +52,22 @@ def fit_metalearner(ensemble: Any, features: Any = None, leafwise: Leafwise | No
         final = _fit_leafwise(leafwise, ensemble.final_estimator, rows, subsets, *options)
     else:
         rows = Rows(metalearner_input(Z, list(ensemble.level_one_), features), state["targets"])
-        final, present = _fit(ensemble.final_estimator, rows, *options, models["pool"].to_numpy())
+        final, present = _fit(ensemble.final_estimator, rows, *options, _pools(ensemble))
     if isinstance(final, _Weighted):
         ensemble.weights_ = pd.Series(final.weights_, index=models.index, name="weight")
         ensemble.intercept_ = final.intercept_
     ensemble.final_estimator_ = final
     ensemble._fitted = state | {"final_present": present}
+
+
+def _pools(ensemble: Any) -> np.ndarray | None:
+    """The models whose weights are shrunk together, where there are too many for the rows."""
+    pools = ensemble._fitted["models"]["pool"].to_numpy()
+    if np.bincount(pools).max() > _MANY_SUBSETS:
+        return pools
+    # The built-in learners are all sensible, so on small data their mean is hard to beat.
+    built_in = ensemble.estimators is None and not hasattr(ensemble, "subsets")
+    return pools * 0 if built_in and len(ensemble.level_one_) < SMALL_ROWS else None
 
 
 def _fit_leafwise(

@@ -146,8 +146,8 @@ class Planner:
 
     def plan(self, ensemble: Any, scope: Scope) -> Plan:
         census, seed = self.census, scope.seed
-        learners = self._learners(ensemble, scope)
         subsets, deal = self._subsets(ensemble, scope)
+        learners = self._learners(ensemble, np.median([s.rows for s in subsets]) * scope.share)
         members = _members(ensemble, learners, subsets, seed)
 
         n_classes = 0 if census.classes is None else len(census.classes)
@@ -206,13 +206,13 @@ class Planner:
         given = {"groups", "sample_weight", *(() if scope.path else ("fold",))}
         return self.census.n * scope.share >= 50 and given.isdisjoint(self.table.arguments)
 
-    def _learners(self, ensemble: Any, scope: Scope) -> list[tuple[str, Any]]:
+    def _learners(self, ensemble: Any, rows: float) -> list[tuple[str, Any]]:
         census, final = self.census, ensemble.final_estimator
         learners = named(ensemble.estimators)
         if ensemble.estimators is None:
             learners = default_library(
                 self.classify,
-                n_rows=int(census.n * scope.share),
+                n_rows=int(rows),
                 n_features=census.schema.width,
                 sparse=census.is_sparse,
                 scalable=hasattr(ensemble, "subsets"),

@@ -21,6 +21,7 @@ from dasksemble._learners import FORESTS, library_of
 
 _PATIENCE = 0.4  # seconds that fits may queue for the GIL before processes are started
 _IDLE_SECONDS = 120
+_QUICK_MODULES = ("sklearn.preprocessing._data", "dasksemble.encoding")
 _LARGE_CELLS = 2**16
 _NATIVE_MODULES = ("sklearn.linear_model.", "sklearn.tree.", "sklearn.svm.", "sklearn.neighbors.")
 
@@ -29,8 +30,8 @@ def holds_gil(estimator: Any, cells: float) -> bool:
     """Whether a fit is likely to spend a good part of its time in Python."""
     if isinstance(estimator, Pipeline):
         steps = [step for _, step in estimator.steps]
-        scalers = [s for s in steps if type(s).__module__ == "sklearn.preprocessing._data"]
-        return any(holds_gil(step, cells) for step in steps if step not in scalers)
+        quick = [step for step in steps if type(step).__module__ in _QUICK_MODULES]
+        return any(holds_gil(step, cells) for step in steps if step not in quick)
     native = (
         type(estimator) in FORESTS
         or type(estimator).__module__.startswith(_NATIVE_MODULES)

@@ -11,6 +11,7 @@ import pandas as pd
 from pandas.api import types
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.linear_model import RidgeCV
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -50,7 +51,7 @@ def _date_parts(column: pd.Series) -> Iterator[pd.Series]:
         column = column.dt.start_time
     when = pd.to_datetime(column, utc=True, errors="coerce", format="ISO8601")
     yield (when - pd.Timestamp(0, tz="UTC")) / _DAY
-    yield from (when.dt.month, when.dt.weekday, when.dt.hour + when.dt.minute / 60)
+    yield from (when.dt.month, when.dt.day_of_week, when.dt.hour + when.dt.minute / 60)
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
@@ -148,3 +149,32 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         inputs = tags.input_tags
         inputs.allow_nan = inputs.sparse = inputs.string = inputs.categorical = True
         return tags
+
+
+class RelevanceScaler(TransformerMixin, BaseEstimator):
+    """Scale standardised features for a kernel, so that their variances sum to 1.
+
+    Parameters
+    ----------
+    power : float, default=0.5
+        Each feature is first multiplied by this power of the size of its ridge coefficient.
+    classify : bool, default=False
+        Whether y holds labels.
+    """
+
+    def __init__(self, power: float = 0.5, classify: bool = False) -> None:
+        self.power = power
+        self.classify = classify
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn ``scale_``."""
+        X = np.asarray(X)
+        target = pd.get_dummies(y, dtype=float).to_numpy() if self.classify else y
+        coef = RidgeCV(np.logspace(-3, 4, 8)).fit(X, target).coef_
+        scale = np.linalg.norm(np.atleast_2d(coef), axis=0) ** self.power
+        self.scale_ = scale / (np.sqrt(np.var(X * scale, axis=0).sum()) or 1)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Multiply by ``scale_``."""
+        return np.asarray(X) * self.scale_

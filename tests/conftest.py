@@ -12,7 +12,7 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session")
 def workers():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="2GB", **options) as cluster:
         yield cluster
 

@@ -25,7 +25,7 @@ from dasksemble import (
 from tests.support import as_kind, classification, regression
 
 plt.switch_backend("agg")
-HOSTILE = r"<script>alert(1)</script> $\undefined$"
+HOSTILE = "<script>alert(1)</script> $x^^{$"
 
 
 def test_tasks_are_named_by_stage_and_learner(cluster):
@@ -48,7 +48,7 @@ class Slow(DummyRegressor):
 if __name__ == "__main__":
     if sys.argv[1] == "cluster":
         from distributed import Client
-        client = Client(host="127.0.0.1", dashboard_address=None)
+        client = Client(host="127.0.0.1", dashboard_address="127.0.0.1:0")
     SubsembleRegressor(Slow(), subsets=8 * os.cpu_count(), cv=0.5).fit([[0]] * 9999, range(9999))
 """
 

@@ -21,7 +21,7 @@ from dasksemble import SubsembleRegressor
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parent.parent
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
 
 
 class SlowTree(ExtraTreeRegressor):

@@ -59,7 +59,7 @@ def test_a_later_format_is_refused():
 
 
 def test_new_process_after_the_cluster_has_closed(tmp_path):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp://"}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
     with Client(processes=False, **options):
         model = SubsembleRegressor(KNeighborsRegressor()).fit(as_kind(X, "dask_array", [30]), Y)
     (tmp_path / "model").write_bytes(pickle.dumps((model, X)))
