@@ -15,13 +15,18 @@ from concurrent.futures import Future
 from typing import Any
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+from sklearn.feature_selection import SelectFromModel
 from sklearn.pipeline import Pipeline
 
 from dasksemble._learners import FORESTS, library_of
 
 _PATIENCE = 0.4  # seconds that fits may queue for the GIL before processes are started
 _IDLE_SECONDS = 120
-_QUICK_MODULES = ("sklearn.preprocessing._data", "dasksemble.encoding")
+_QUICK_MODULES = (
+    "sklearn.preprocessing._data",
+    "sklearn.preprocessing._polynomial",
+    "dasksemble.encoding",
+)
 _LARGE_CELLS = 2**16
 _NATIVE_MODULES = ("sklearn.linear_model.", "sklearn.tree.", "sklearn.svm.", "sklearn.neighbors.")
 
@@ -32,6 +37,8 @@ def holds_gil(estimator: Any, cells: float) -> bool:
         steps = [step for _, step in estimator.steps]
         quick = [step for step in steps if type(step).__module__ in _QUICK_MODULES]
         return any(holds_gil(step, cells) for step in steps if step not in quick)
+    if type(estimator) is SelectFromModel:
+        return holds_gil(estimator.estimator, cells)
     native = (
         type(estimator) in FORESTS
         or type(estimator).__module__.startswith(_NATIVE_MODULES)
