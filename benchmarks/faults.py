@@ -54,7 +54,13 @@ def kills(runs=30):
         seconds = timeit(lambda: fit(24_000, None, 15), number=1)
         for run in range(runs):
             victim, moment = ("a worker", "all workers", "the driver")[run % 3], rng.random()
-            client.wait_for_workers(2)
+            try:
+                client.wait_for_workers(2, timeout=4)
+            except TimeoutError:  # a nanny can miss the death of its worker
+                for count in (0, 2):
+                    client.cluster.scale(count)
+                    client.cluster.sync(client.cluster._correct_state)
+                client.wait_for_workers(2)
             workers = list(client.run(os.getpid).values())
             with tempfile.TemporaryDirectory() as folder:
                 driver = start_driver(client, folder)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dasksemble._learners import fit_learner, seeded
+from dasksemble._fitting import fit_learner
+from dasksemble._learners import seeded
 from dasksemble._losses import risks
 from dasksemble._prediction import metalearner_input
 from dasksemble._rows import Rows

@@ -104,7 +104,7 @@ class Dispatcher:
 
     def _add(self, function: Callable[..., Any], work: Work, source: Key, *rest: Any) -> None:
         member, fits = next(iter(work)), [fit for fits in work.values() for fit in fits]
-        stage = "fit" if len(fits) > 1 else "fold_fit" if fits[0].fold else "final_fit"
+        stage = "fit" if len(fits) > 1 else "fold" if fits[0].fold else "final"
         filters = [] if function is _tasks.fit_after_prefix else _filters(fits)
         key = self._task(stage, function, member, fits, source, filters, *rest)
         self.tasks[key] = member.estimator, fits

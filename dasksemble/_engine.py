@@ -13,8 +13,8 @@ from dasksemble._collections import Key
 from dasksemble._dispatch import Dispatcher
 from dasksemble._graph import Builder
 from dasksemble._kernels import ImpreciseError
-from dasksemble._level_one import warn_of_dropped
-from dasksemble._plan import Planner, Scope
+from dasksemble._level_one import combine, warn_of_dropped
+from dasksemble._planner import Planner, Scope
 from dasksemble._threads import limit_threads
 
 
@@ -26,9 +26,9 @@ def fit(ensemble: Any, X: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
     def build(builder: Builder) -> list[Key]:
         builder.request(plan, (), [], keep=True)
         builder.emit(plan)
-        return [builder.combine(plan, (), [], lambda fitted, _: fitted)]
+        return [builder.combine(plan, (), [], combine)]
 
-    (fitted,) = run(planner, build, finish_here=True)
+    ((fitted, _),) = run(planner, build, finish_here=True)
     warn_of_dropped(fitted._fitted["errors"])
     parameters = ensemble.get_params(deep=False)
     return {name: value for name, value in vars(fitted).items() if name not in parameters}

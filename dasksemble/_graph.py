@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from dasksemble._blocks import Blocks, refs
 from dasksemble._collections import Key
 from dasksemble._dispatch import Dispatcher
-from dasksemble._level_one import as_learner, combine
+from dasksemble._level_one import as_learner
 from dasksemble._plan import Member, Plan
 from dasksemble._rows import Where, both
 from dasksemble._tasks import Fit
@@ -38,9 +39,9 @@ class Builder:
     def _fit(self, plan: Plan, member: Member, train: Where, fold: str | None) -> Fit:
         fits = self._fits[member]
         if train not in fits:
-            subset, may_fail = member.subset, plan.template.on_error == "drop"
+            subset = member.subset
             names = member.name, member.learner, subset.label, fold
-            fits[train] = Fit(*names, member.seed, train, plan.bounds, may_fail, subset.where)
+            fits[train] = Fit(*names, member.seed, train, plan.bounds, plan.may_fail, subset.where)
         return fits[train]
 
     def emit(self, plan: Plan) -> None:
@@ -58,19 +59,14 @@ class Builder:
                 self.request(member.nested, fit.train, fit.tests, fit.keep)
             self.emit(member.nested)
             for fit in fits:
-                key = self.combine(member.nested, fit.train, fit.tests, as_learner, fit)
+                key = self.combine(member.nested, fit.train, fit.tests, partial(as_learner, fit))
                 self.dispatcher.keys[member, fit.train] = key
         self.dispatcher.add(direct, subsemble=hasattr(plan.template, "subsets"))
 
     def combine(
-        self,
-        plan: Plan,
-        within: Where,
-        tests: Sequence[Where],
-        finish: Callable[..., Any],
-        *rest: Any,
+        self, plan: Plan, within: Where, tests: Sequence[Where], function: Callable[..., Any]
     ) -> Key:
-        """The task that fits the metalearner, then calls `finish` with the ensemble."""
+        """The task that fits the metalearner: `_level_one.combine`, or a function around it."""
         blocks = self.blocks
         trains = [both(within, plan.final), *(fold.train for fold in plan.folds[within])]
         results = [self.dispatcher.keys.get((m, train)) for m in plan.members for train in trains]
@@ -81,4 +77,4 @@ class Builder:
         inputs = refs([key for key in dict.fromkeys(results) if key]), filters, refs(rows)
         shared = blocks.shared("plan", plan), blocks.shared("settings", self.dispatcher.settings)
         schema = blocks.layout.census.schema
-        return blocks.add("metalearner", combine, *shared, schema, within, *inputs, finish, *rest)
+        return blocks.add("metalearner", function, *shared, schema, within, *inputs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,10 +31,12 @@ def combine(
     parts: Sequence[Results],
     filters: Sequence[Where],
     rows: Sequence[Rows],
-    finish: Callable[..., Any],
-    *rest: Any,
-) -> Any:
-    """Fit the ensemble of one context. `finish` gets it, and its final models' predictions."""
+) -> tuple[Any, dict[Where, tuple[np.ndarray, Rows]]]:
+    """Fit the ensemble of one context.
+
+    `filters` names `rows`: one per fold, then any that the final models predicted. For each of
+    the latter, also returns those predictions and the rows.
+    """
     results = {key: result for part in parts for key, result in part.items()}
     folds, final = plan.folds[within], both(within, plan.final)
     rows = [Rows(r.X.copy(), r.columns) if isinstance(r.X, Picked) else r for r in rows]
@@ -44,29 +46,17 @@ def combine(
         trains = dict.fromkeys([final, *(fold.train for fold in folds)])
         by_member[member] = [results[member.name, t] for t in trains if (member.name, t) in results]
     failed = {m: r.error for m, own in by_member.items() for r in own[::-1] if r.error}
-    members, errors = (
-        [member for member in plan.members if member not in failed],
-        [*failed.values()],
-    )
-    if not members:
-        raise RuntimeError(f"Every model failed. The first: {errors[0]}")
+    members, errors = [m for m in plan.members if m not in failed], list(failed.values())
+    if errors and (not members or plan.template.on_error == "raise"):
+        raise RuntimeError(errors[0] if members else f"Every model failed. The first: {errors[0]}")
 
     def predictions(train: Where, test: Where) -> list[np.ndarray]:
         trains = (final if member.basis == "out-of-bag" else train for member in members)
         return [results[m.name, t].predictions[test] for m, t in zip(members, trains, strict=True)]
 
-    # Level one: each row as predicted by the models that left its fold out, in input order.
     held_out = Rows.concat([tests[fold.test] for fold in folds])
-    order = np.argsort(held_out.columns["row"], kind="stable")
-    if len(order) > plan.level_one_rows:  # a sample of a holdout can be slightly over
-        order = order[np.linspace(0, len(order) - 1, plan.level_one_rows).round().astype(int)]
-    if not len(order):
-        raise ValueError("No row was validated. Raise level_one_rows, or the share in cv.")
     by_fold = [predictions(fold.train, fold.test) for fold in folds]
-    Z = np.empty((len(members), len(order), *by_fold[0][0].shape[1:]))
-    for m, pieces in enumerate(zip(*by_fold, strict=True)):
-        np.concatenate(pieces).take(order, axis=0, out=Z[m], mode="clip")
-    Z = Z.swapaxes(0, 1)
+    Z, order = _level_one(by_fold, held_out.columns["row"], plan.level_one_rows)
     kept = held_out.columns.keys() & {"row", "y", "sample_weight", "groups"}
     targets = {name: held_out.columns[name][order] for name in kept}
     features = take(held_out.X, order) if plan.template.passthrough else None
@@ -110,17 +100,30 @@ def combine(
     ensemble.cv_risk_ = pd.Series(risk, index=names, name="risk")
     with settings.active():
         fit_metalearner(ensemble, features, leafwise)
-        outer = {
-            where: (np.stack(predictions(final, where), axis=1), tests[where])
-            for where in filters[len(folds) :]
-        }
-        return finish(ensemble, outer, *rest)
+    outer = filters[len(folds) :]
+    return ensemble, {w: (np.stack(predictions(final, w), axis=1), tests[w]) for w in outer}
 
 
-def as_learner(ensemble: Any, outer: Mapping[Where, tuple[np.ndarray, Rows]], fit: Fit) -> Results:
-    """A nested ensemble's result, in the form of any other learner's."""
+def _level_one(
+    by_fold: Sequence[list[np.ndarray]], row: np.ndarray, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row as predicted by the models without its fold, in input order; and that order."""
+    order = np.argsort(row, kind="stable")
+    if len(order) > most:  # a sample of a holdout can be slightly over
+        order = order[np.linspace(0, len(order) - 1, most).round().astype(int)]
+    if not len(order):
+        raise ValueError("No row was validated. Raise level_one_rows, or the share in cv.")
+    Z = np.empty((len(by_fold[0]), len(order), *by_fold[0][0].shape[1:]))
+    for m, pieces in enumerate(zip(*by_fold, strict=True)):
+        np.concatenate(pieces).take(order, axis=0, out=Z[m], mode="clip")
+    return Z.swapaxes(0, 1), order
+
+
+def as_learner(fit: Fit, plan: Plan, settings: Settings, *arguments: Any) -> Results:
+    """`combine` for a nested ensemble, whose result has the form of any other learner's."""
     results: Results = {}
-    with attempt(fit, results) as result:
+    with attempt(fit, results) as result, settings.active():
+        ensemble, outer = combine(plan, settings, *arguments)
         models, predictor = ensemble._fitted["models"], Predictor(ensemble)
         subsets = getattr(ensemble, "subsets", 1)
         resolutions = len(subsets) if isinstance(subsets, tuple | list) else 1

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dasksemble._census import Census, Reader, as_numbers, tally
+from dasksemble._census import Census, Reader, as_numbers
 from dasksemble._rows import Columns, Rows, compact, positions_by_code
 from dasksemble._schema import Schema
+from dasksemble._tally import tally
 
 # Ranks are shuffled within windows of this many, so a chunk draws only the windows it touches.
 _WINDOW = 8192

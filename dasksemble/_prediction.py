@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from dask.task_spec import Task
 from scipy import sparse
+from sklearn import config_context, get_config
 
 from dasksemble._collections import by_rows, is_lazy, map_rows
 from dasksemble._models import Models, public_prediction
@@ -114,8 +115,9 @@ class Predictor:
         p = self.value(X)
         return self.classes[(p > 0.5).view(np.uint8) if p.ndim == 1 else p.argmax(axis=1)]
 
-    def in_task(self, method: str, X: Any) -> np.ndarray:
-        with inside_task(), limit_threads(1):
+    def in_task(self, method: str, config: dict[str, Any], X: Any) -> np.ndarray:
+        """`config` is the caller's scikit-learn configuration, which is local to its thread."""
+        with inside_task(), limit_threads(1), config_context(**config):
             return self._in_batches(method, self.schema.conform(as_features(X)), 1)
 
     def _in_batches(self, method: str, X: Any, cores: int) -> np.ndarray:
@@ -127,7 +129,8 @@ class Predictor:
         batches = (take(X, rows) for rows in map(slice, edges, edges[1:]))
         if cores == 1:
             return np.concatenate([function(rows) for rows in batches])
-        graph = {i: Task(i, _on_one_thread, function, rows) for i, rows in enumerate(batches)}
+        task = partial(self.in_task, method, get_config())
+        graph = {i: Task(i, task, rows) for i, rows in enumerate(batches)}
         with limit_threads(1):
             parts = dask.threaded.get(graph, list(graph), num_workers=cores, callbacks=[])
         return np.concatenate(parts)
@@ -144,12 +147,7 @@ class Predictor:
             X = X[self.schema.names]
         columns = {"transform": self.columns, "probabilities": self.classes}.get(method)
         dtype = float if self.classes is None or method != "predict" else self.classes.dtype
-        return map_rows(X, partial(self.in_task, method), dtype, columns)
-
-
-def _on_one_thread(function: Callable[[Any], np.ndarray], X: Any) -> np.ndarray:
-    with inside_task(), limit_threads(1):
-        return function(X)
+        return map_rows(X, partial(self.in_task, method, get_config()), dtype, columns)
 
 
 # Kept apart from the ensembles, so that nothing compiled enters a pickle.

@@ -7,11 +7,14 @@ needs no ``__main__`` guard. Processes take a second to start, so short jobs nev
 from __future__ import annotations
 
 import multiprocessing
+import os
+import sys
 import threading
 import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
+from pickle import PicklingError
 from typing import Any
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
@@ -61,7 +64,23 @@ class _Pool:
         # Our own executor: joblib resizes and shuts down the reusable one.
         self.executor = ProcessPoolExecutor(size, timeout=_IDLE_SECONDS, initializer=_prepare)
         self.size, self.started = size, self.executor.submit(int)
-        self.last_used = time.monotonic()
+        self.last_used, self.born = time.monotonic(), time.time()
+        self.place = os.getcwd(), list(sys.path)
+
+    def is_stale(self) -> bool:
+        """Whether the processes may hold other code than this one, as after a reload."""
+        files = (
+            vars(module).get("__file__")
+            for module in list(sys.modules.values())
+            if hasattr(module, "__dict__")
+        )
+        own = (
+            f
+            for f in files
+            if isinstance(f, str) and not f.startswith((sys.prefix, sys.base_prefix))
+        )
+        edited = any(os.path.exists(file) and os.path.getmtime(file) > self.born for file in own)
+        return edited or self.place != (os.getcwd(), sys.path)
 
     @classmethod
     def warm(cls, size: int) -> _Pool | None:
@@ -84,7 +103,8 @@ class Lanes:
         with _Pool.lock:
             warm = _Pool.warm(self.size)
             if self._pool is None and self.waited >= (_PATIENCE / 8 if warm else _PATIENCE):
-                self._pool = _Pool.current = warm or _Pool(self.size)
+                reuse = warm and not warm.is_stale()
+                self._pool = _Pool.current = warm if reuse else _Pool(self.size)
         return self._pool if self._pool and self._pool.started.done() else None
 
     def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -101,6 +121,8 @@ class Lanes:
         try:
             self._running.add(future := pool.executor.submit(_with_warnings, function, *arguments))
             result, caught = future.result()
+        except PicklingError:  # a learner that can't leave this process
+            return function(*arguments)
         except BrokenProcessPool:
             _Pool.current = None
             raise

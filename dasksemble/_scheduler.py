@@ -152,7 +152,10 @@ class Scheduler:
                 values = dict(zip([f.key for f in fetch], client.gather(fetch), strict=True))
                 for future in batch:
                     arrived(future.key, values.get(future.key))
-                    future.release()
+                    # The dashboard counts only the finished tasks that are held. But a stored
+                    # result is let go, so that the loss of its worker costs nothing.
+                    if future.key in wanted:
+                        future.release()
                 results.update({key: values[key] for key in values.keys() & kept})
         finally:
             for future in futures:

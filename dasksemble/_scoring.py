@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 
 from dasksemble._census import as_numbers, check_values
 from dasksemble._collections import is_lazy
@@ -14,13 +17,15 @@ from dasksemble._rows import Rows
 from dasksemble._scheduler import Scheduler
 
 
-def _sums(rows: Rows, predictor: Predictor, lazy: bool) -> tuple[float, float, float, float]:
+def _sums(
+    rows: Rows, predictor: Predictor, predict: Callable[[Any], np.ndarray]
+) -> tuple[float, float, float, float]:
     """The total weight and loss, then the mean of y and the scatter around it."""
     check_values(rows, predictor.classes is not None)
     weight = np.ones(len(rows)) if rows.weight is None else as_numbers(rows.weight, "sample_weight")
     if not weight.any():
         return 0, 0, 0, 0
-    prediction = predictor.in_task("predict", rows.X) if lazy else predictor("predict", rows.X)
+    prediction = predict(rows.X)
     if predictor.classes is not None:
         if isinstance(prediction[0], str) != isinstance(rows.y[0], str):
             raise ValueError(
@@ -37,9 +42,9 @@ def score(predictor: Predictor, X: Any, y: Any, sample_weight: Any) -> float:
     if is_lazy(table.X):
         predictor.schema.check(table.X, predictor.owner)
     if table.memory is not None:
-        sums = [_sums(table.memory, predictor, False)]
+        sums = [_sums(table.memory, predictor, partial(predictor, "predict"))]
     else:
-        sums = table.map_chunks("score", _chunk_sums, predictor, features=True)
+        sums = table.map_chunks("score", _chunk_sums, (predictor, get_config()), features=True)
     weight, loss, mean, scatter = np.array(sums, dtype=float).T
     if not weight.any():
         raise ValueError("There are no rows with weight to score.")
@@ -49,5 +54,8 @@ def score(predictor: Predictor, X: Any, y: Any, sample_weight: Any) -> float:
     return float(1 - loss.sum() / total) if total else float(not loss.any())
 
 
-def _chunk_sums(rows: Rows, _number: int, predictor: Predictor) -> tuple[float, ...]:
-    return _sums(rows, predictor, True)
+def _chunk_sums(
+    rows: Rows, _number: int, shared: tuple[Predictor, dict[str, Any]]
+) -> tuple[float, ...]:
+    predictor, config = shared
+    return _sums(rows, predictor, partial(predictor.in_task, "predict", config))

@@ -14,8 +14,9 @@ import numpy as np
 from sklearn import config_context, set_config
 from sklearn.base import is_classifier
 
+from dasksemble._fitting import fit_learner, fit_transformer
 from dasksemble._kernels import ImpreciseError
-from dasksemble._learners import fit_learner, fit_transformer, fresh, last_step, seeded
+from dasksemble._learners import fresh, last_step, seeded
 from dasksemble._models import Bounds, Models, all_classes
 from dasksemble._rows import Rows, Where
 from dasksemble._threads import inside_task, limit_threads

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,12 +16,12 @@ from dasksemble._folds import Fold
 from dasksemble._graph import Builder
 from dasksemble._html import evaluation_view
 from dasksemble._learners import Ensemble
-from dasksemble._level_one import warn_of_dropped
+from dasksemble._level_one import combine, warn_of_dropped
 from dasksemble._losses import log_losses, squared_errors, trim_for
 from dasksemble._parameters import is_count, is_splitter, require
-from dasksemble._plan import Planner, Scope
+from dasksemble._planner import Planner, Scope
 from dasksemble._prediction import Predictor
-from dasksemble._rows import Rows, Where, both
+from dasksemble._rows import Rows, both
 from dasksemble.auc import fold_aucs, half_width
 
 _RESERVED = ("ensemble", "best")
@@ -68,7 +68,8 @@ class _HeldOut(NamedTuple):
     errors: list[str]
 
 
-def _held_out(ensemble: Any, outer: Mapping[Where, tuple[np.ndarray, Rows]]) -> _HeldOut:
+def _held_out(*arguments: Any) -> _HeldOut:
+    ensemble, outer = combine(*arguments)
     ((Z, rows),) = outer.values()
     models = dict(zip(ensemble.cv_risk_.index, Z.swapaxes(0, 1), strict=True))
     combined = Predictor(ensemble).combine(Z, rows.X)

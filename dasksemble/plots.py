@@ -55,6 +55,9 @@ def _heatmap(ax: Any, table: pd.DataFrame, name: str, **style: Any) -> None:
     ax.figure.colorbar(image, ax=ax, label=name)
     _label(ax.xaxis, list(table.columns))
     _label(ax.yaxis, list(table.index))
+    if max(table.shape) <= _MOST_LABELS:
+        ax.hlines(np.arange(len(table) - 1) + 0.5, -0.5, table.shape[1] - 0.5, "w", linewidth=1)
+        ax.vlines(np.arange(table.shape[1] - 1) + 0.5, -0.5, len(table) - 0.5, "w", linewidth=1)
     for (i, j), value in np.ndenumerate(table) if max(table.shape) <= 10 else ():
         if value == value:
             dark = sum(image.cmap(image.norm(value))[:3]) < 1.6

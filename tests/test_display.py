@@ -34,7 +34,7 @@ def test_tasks_are_named_by_stage_and_learner(cluster):
     with get_task_stream(cluster) as stream:
         model.fit(as_kind(X, "dask_array"), y)
     names = {key_split(task["key"]) for task in stream.data}
-    assert {"census", "subset", "fold_fit:my_model_2", "final_fit:my_model_2"} <= names
+    assert {"census", "subset", "fold:my_model_2", "final:my_model_2"} <= names
 
 
 PROGRAM = """

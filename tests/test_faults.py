@@ -88,7 +88,7 @@ class Trigger(SchedulerPlugin):
 
 
 @pytest.mark.parametrize("fault", ["kill one", "kill all", "retire"])
-@pytest.mark.parametrize("stage", ["census", "shuffle-transfer", "fold_fit"])
+@pytest.mark.parametrize("stage", ["census", "shuffle-transfer", "fit:"])
 def test_lost_workers_change_nothing(expected, stage, fault):
     with new_cluster(2) as cluster, Client(cluster) as client:
         trigger, processes, done = Trigger(stage), client.run(os.getpid), []
@@ -152,7 +152,7 @@ def test_ctrl_c_removes_scratch_files(tmp_path):
 
 def test_ctrl_c_frees_the_cluster(tmp_path):
     with new_cluster(2) as cluster, Client(cluster) as client:
-        cluster.scheduler.add_plugin(trigger := Trigger("fold_fit"))
+        cluster.scheduler.add_plugin(trigger := Trigger("fit:"))
         with driver(
             f"c = Client('{cluster.scheduler_address}')\n{INTERRUPTED}", tmp_path
         ) as process:
