@@ -57,9 +57,7 @@ def kills(runs=30):
             try:
                 client.wait_for_workers(2, timeout=4)
             except TimeoutError:  # a nanny can miss the death of its worker
-                for count in (0, 2):
-                    client.cluster.scale(count)
-                    client.cluster.sync(client.cluster._correct_state)
+                client.cluster.scale(len(client.cluster.worker_spec) + 1)
                 client.wait_for_workers(2)
             workers = list(client.run(os.getpid).values())
             with tempfile.TemporaryDirectory() as folder:

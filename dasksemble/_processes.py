@@ -69,16 +69,9 @@ class _Pool:
 
     def is_stale(self) -> bool:
         """Whether the processes may hold other code than this one, as after a reload."""
-        files = (
-            vars(module).get("__file__")
-            for module in list(sys.modules.values())
-            if hasattr(module, "__dict__")
-        )
-        own = (
-            f
-            for f in files
-            if isinstance(f, str) and not f.startswith((sys.prefix, sys.base_prefix))
-        )
+        files = (getattr(m, "__dict__", {}).get("__file__") for m in list(sys.modules.values()))
+        installed = sys.prefix, sys.base_prefix
+        own = (file for file in files if isinstance(file, str) and not file.startswith(installed))
         edited = any(os.path.exists(file) and os.path.getmtime(file) > self.born for file in own)
         return edited or self.place != (os.getcwd(), sys.path)
 

@@ -39,3 +39,13 @@ def estimator_job(request, anywhere):
 def job(request, anywhere):
     """Each estimator's fit, and cross_validate; with no client and on a cluster."""
     return Job(request.param or ESTIMATORS[0], fits=request.param is not None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """On the cluster, the quick tests take each input through the first estimator only."""
+    for item in items:
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        kind = params.get("job", params.get("estimator_job", ESTIMATORS[0]))
+        if params.get("anywhere") == "cluster" and kind is not ESTIMATORS[0]:
+            item.add_marker(pytest.mark.slow)

@@ -1,5 +1,6 @@
 """Learners that fail, are frozen, overwrite their input or bring their own threads."""
 
+import importlib
 import os
 import time
 import traceback
@@ -185,6 +186,38 @@ def test_sizes_past_the_limits_are_refused(job):
 def test_subsets_too_large_for_the_machine_are_refused():
     data = da.zeros((4_000_000, 1_000_000), chunks=(1_000_000, -1))
     with pytest.raises(MemoryError, match=r"16,000\.0 GB.*Set subsets=\d+ or more"):
-        SubsembleRegressor(BayesianRidge(), subsets=2).fit(
+        SubsembleRegressor(BayesianRidge(), subsets=2, level_one_rows=2).fit(
             data, da.zeros(4_000_000, chunks=1_000_000)
         )
+
+
+def test_a_failure_inside_a_nested_ensemble_can_be_dropped():
+    learners = [("good", Ridge()), ("nest", SubsembleRegressor([Ridge(), TroubledRegressor()]))]
+    model = SuperLearnerRegressor(learners, cv=2)
+    with pytest.raises(RuntimeError, match="'troubledregressor' failed"):
+        model.fit(X, Y)
+    with pytest.warns(UserWarning, match="'nest' failed.*'troubledregressor' failed"):
+        assert list(model.set_params(on_error="drop").fit(X, Y).weights_.index) == ["good"]
+
+
+def test_a_level_one_sample_that_cannot_work_is_refused():
+    wide = da.zeros((4_000_000, 1_000_000), chunks=(1_000_000, -1))
+    with pytest.raises(MemoryError, match=r"Set level_one_rows=\d+ or less"):
+        SubsembleRegressor(Ridge(), subsets=2).fit(wide, da.zeros(4_000_000, chunks=1_000_000))
+    with pytest.raises(ValueError, match="too few to hold a second class"):
+        SubsembleClassifier(GaussianNB(), level_one_rows=20).fit(X, np.arange(240) < 5)
+
+
+@pytest.mark.slow
+def test_edited_code_does_not_meet_old_processes(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    model = SubsembleRegressor(subsets=30, cv=0.5, final_estimator="mean")
+    for value in (1, 20):
+        (tmp_path / "edited.py").write_text(
+            "import time\nfrom tests.support import Seen\nclass Learner(Seen):\n"
+            "    def predict(self, X):\n        time.sleep(0.2)\n"
+            f"        return X[:, 0] * 0 + {value}"
+        )
+        learner = importlib.reload(importlib.import_module("edited")).Learner()
+        with dask.config.set(num_workers=2):
+            assert_array_equal(model.set_params(estimators=learner).fit(X, Y).level_one_, value)

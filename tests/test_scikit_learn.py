@@ -10,6 +10,7 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -125,3 +126,15 @@ def test_fitted_inside_every_slot_of_a_cluster(cluster):
         assert_allclose(
             pickle.loads(pickle.dumps(future.result(60))).predict(X), model.fit(X, Y).predict(X)
         )
+
+
+def test_global_settings_reach_prediction_threads():
+    data, y = regression(9000)
+    by_name = make_column_transformer(("passthrough", ["x0"]))
+    with sklearn.config_context(transform_output="pandas"):
+        model = SubsembleRegressor(make_pipeline(StandardScaler(), by_name, Ridge())).fit(
+            frame(data), y
+        )
+        expected = model.predict(data[:9])
+        assert_allclose(model.predict(data)[:9], expected)
+        assert_allclose(model.predict(as_kind(data, "dask_frame")).compute()[:9], expected)
