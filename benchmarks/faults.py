@@ -6,7 +6,6 @@ Usage: python benchmarks/faults.py [kills | checkpoint]
 import contextlib
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import tempfile
@@ -46,35 +45,40 @@ def start_driver(client, folder):
     return process
 
 
+def start_worker(client):
+    """With no nanny, since one can fail to replace a worker that was killed."""
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
+    options = ["--nthreads=1", "--no-nanny", "--no-dashboard", "--host=127.0.0.1"]
+    return subprocess.Popen(command + options, stderr=subprocess.DEVNULL)
+
+
 def kills(runs=30):
     rng, same, hits = np.random.default_rng(0), 0, 0
     os.environ["PYTHONPATH"] = str(Path(__file__).parent)
-    with local_cluster(n_workers=2, silence_logs=50) as client:
+    with local_cluster(n_workers=0, silence_logs=50) as client, contextlib.ExitStack() as stack:
+        workers = [start_worker(client) for _ in range(2)]
+        stack.callback(lambda: [worker.kill() for worker in workers])
         expected = fit(24_000, None, 15)
         seconds = timeit(lambda: fit(24_000, None, 15), number=1)
         for run in range(runs):
             victim, moment = ("a worker", "all workers", "the driver")[run % 3], rng.random()
-            try:
-                client.wait_for_workers(2, timeout=4)
-            except TimeoutError:  # a nanny can miss the death of its worker
-                client.cluster.scale(len(client.cluster.worker_spec) + 1)
-                client.wait_for_workers(2)
-            workers = list(client.run(os.getpid).values())
+            client.wait_for_workers(2)
             with tempfile.TemporaryDirectory() as folder:
-                driver = start_driver(client, folder)
+                driver, result = start_driver(client, folder), Path(folder, "result")
                 time.sleep(moment * seconds)
-                hit = not Path(folder, "result").exists()
-                pids = {"a worker": [rng.choice(workers)], "all workers": workers}
-                for pid in pids.get(victim, [driver.pid]):
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGKILL)
-                if driver.wait() and victim == "the driver":
-                    start_driver(client, folder).wait()
-                result = Path(folder, "result")
-                equal = result.exists() and np.array_equal(
+                hits += not result.exists()
+                if victim == "the driver":
+                    driver.kill()
+                    driver.wait()
+                    driver = start_driver(client, folder)
+                for i in {"a worker": [rng.integers(2)], "all workers": [0, 1]}.get(victim, []):
+                    workers[i].kill()
+                    workers[i].wait()
+                    workers[i] = start_worker(client)
+                equal = not driver.wait(120) and np.array_equal(
                     pickle.loads(result.read_bytes()), expected
                 )
-            same, hits = same + equal, hits + hit
+            same += equal
             print(
                 f"{victim} killed at {moment:.0%}: {'same' if equal else 'DIFFERENT'}", flush=True
             )

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import dask
@@ -76,6 +77,19 @@ def test_a_fit_wakes_an_adaptive_cluster(expected):
         assert_array_equal(fit(), expected)
 
 
+@contextmanager
+def worker(cluster, wrapper=(), **env):
+    """A worker process with no nanny, which could fail to replace it."""
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+    options = ["--nthreads=1", "--no-nanny", "--no-dashboard", "--host=127.0.0.1"]
+    env = os.environ | {"PYTHONPATH": str(ROOT), **env}
+    with subprocess.Popen([*wrapper, *command, *options], env=env) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
 class Trigger(SchedulerPlugin):
     """Fires when the first task of a stage has finished."""
 
@@ -90,44 +104,39 @@ class Trigger(SchedulerPlugin):
 @pytest.mark.parametrize("fault", ["kill one", "kill all", "retire"])
 @pytest.mark.parametrize("stage", ["census", "shuffle-transfer", "fit:"])
 def test_lost_workers_change_nothing(expected, stage, fault):
-    with new_cluster(2) as cluster, Client(cluster) as client:
-        trigger, processes, done = Trigger(stage), client.run(os.getpid), []
+    with new_cluster(0) as cluster, Client(cluster) as client, ExitStack() as stack:
+        workers = [stack.enter_context(worker(cluster)) for _ in range(2)]
+        client.wait_for_workers(2, timeout=60)
+        trigger, done = Trigger(stage), []
         cluster.scheduler.add_plugin(trigger)
 
         def disturb():
-            trigger.fired.wait(60)
+            done.append(trigger.fired.wait(60))
             if fault == "retire":
-                client.retire_workers(list(processes)[:1])
-            for pid in list(processes.values())[: {"kill one": 1, "kill all": 2}.get(fault, 0)]:
-                os.kill(pid, signal.SIGKILL)  # the nanny starts a replacement
-            done.append(True)
+                client.retire_workers(list(client.nthreads())[:1])
+            for process in workers[: {"kill one": 1, "kill all": 2}.get(fault, 0)]:
+                process.kill()
+                stack.enter_context(worker(cluster))
 
-        threading.Thread(target=disturb).start()
+        (thread := threading.Thread(target=disturb)).start()
         assert_array_equal(fit(), expected)
-        assert done
+        assert done == [True]
+        thread.join()
 
 
 def test_workers_share_no_disk(expected, tmp_path):
     """Each worker mounts an empty file system of its own over the scratch and checkpoint folder."""
     if subprocess.run("unshare --mount true", shell=True, capture_output=True).returncode:
         pytest.skip("needs mount namespaces")
-    script = 'mount -t tmpfs none "$TMPDIR" && exec "$@"'
-    with new_cluster(0) as cluster, Client(cluster) as client:
-        worker = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
-        worker += ["--nthreads=1", "--no-nanny", "--no-dashboard", "--host=127.0.0.1"]
-        command = ["unshare", "--mount", "sh", "-c", script, "sh", *worker]
-        env = os.environ | {"TMPDIR": str(tmp_path), "PYTHONPATH": str(ROOT)}
-        workers = [subprocess.Popen(command, env=env) for _ in range(2)]
-        try:
-            client.wait_for_workers(2, timeout=60)
-            with dask.config.set({"temporary-directory": str(tmp_path)}):
-                assert_array_equal(fit(checkpoint=tmp_path / "store"), expected)
-            assert (tmp_path / "store").exists()
-            assert not any(client.run(os.path.exists, tmp_path / "store").values())
-        finally:
-            for process in workers:
-                process.kill()
-                process.wait()
+    wrapper = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$TMPDIR" && exec "$@"', "sh"]
+    with new_cluster(0) as cluster, Client(cluster) as client, ExitStack() as stack:
+        for _ in range(2):
+            stack.enter_context(worker(cluster, wrapper, TMPDIR=str(tmp_path)))
+        client.wait_for_workers(2, timeout=60)
+        with dask.config.set({"temporary-directory": str(tmp_path)}):
+            assert_array_equal(fit(checkpoint=tmp_path / "store"), expected)
+        assert (tmp_path / "store").exists()
+        assert not any(client.run(os.path.exists, tmp_path / "store").values())
 
 
 def driver(program, tmp_path):
