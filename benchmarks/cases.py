@@ -233,7 +233,7 @@ SMALL_LIBRARY = [
 ]
 TREE = DecisionTreeRegressor(max_depth=4, random_state=0)
 CHEAP = [("ridge", Ridge()), ("tree", TREE), ("knn", KNeighborsRegressor())]
-KERNEL_MAP = Nystroem(gamma=0.002, n_components=1200, random_state=0)
+KERNEL_MAP = Nystroem(gamma=0.002, n_components=600, random_state=0)
 PREFIXED = [
     (
         f"ridge{alpha}",

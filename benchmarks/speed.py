@@ -3,7 +3,7 @@
 Usage: python benchmarks/speed.py [--repeats N] [--mlens PYTHON] [--json FILE] [PATTERN ...]
 
 Each case runs in a fresh process, where every contender runs once and the fastest peer and ours
-then take turns. The ratio is the median time of that peer over ours. "First" is our first call,
+then take turns (one turn only if that peer takes over 4 s). The ratio is the median time of that peer over ours. "First" is our first call,
 with its imports, compilation and start of processes.
 """
 
@@ -25,6 +25,7 @@ def run(name, repeats):
     with build() as (contenders, error):
         first = {who: measure(call) for who, call in contenders.items()}
         peer = min((who for who in first if who != "ours"), key=lambda who: first[who][1])
+        repeats = repeats if first[peer][1] < 4 else 1
         turns = [
             [timeit(contenders[who], number=1) for who in ("ours", peer)] for _ in range(repeats)
         ]
