@@ -3,8 +3,8 @@
 Usage: python benchmarks/speed.py [--repeats N] [--mlens PYTHON] [--json FILE] [PATTERN ...]
 
 Each case runs in a fresh process, where every contender runs once and the fastest peer and ours
-then take turns (one turn only if that peer takes over 4 s). The ratio is the median time of that peer over ours. "First" is our first call,
-with its imports, compilation and start of processes.
+then take turns (one turn only if that peer takes over 4 s). The ratio is the median time of that
+peer over ours. "First" is our first call, with its imports, compilation and start of processes.
 """
 
 import argparse
