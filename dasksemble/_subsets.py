@@ -17,6 +17,7 @@ from dasksemble._learners import library_of, weight_argument
 from dasksemble._rows import Rows, Where
 from dasksemble._threads import limit_threads
 from dasksemble.encoding import TableEncoder
+from dasksemble.leafwise import leaves_of
 
 _LEAST_CLUSTER_ROWS, _LEAST_CLUSTER_GROUPS = 20, 10  # in the sample
 _MOST_TREES = 12
@@ -134,4 +135,4 @@ class Leaves:
         self.subtrees = [subtrees[i] for i in chosen]
 
     def __call__(self, X: Any) -> np.ndarray:
-        return self.router[-1].apply(self.router[0].transform(X))
+        return leaves_of(self.router, X)

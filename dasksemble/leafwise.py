@@ -10,6 +10,11 @@ import numpy as np
 from dasksemble._models import public_prediction
 
 
+def leaves_of(router: Any, X: Any) -> np.ndarray:
+    """The leaf of each row, for training and prediction alike."""
+    return router[-1].apply(router[0].transform(X))
+
+
 @dataclass(eq=False)
 class Leafwise:
     """One metalearner per subset, each of which predicts the rows that fall in its subset.
@@ -37,7 +42,7 @@ class Leafwise:
 
     def route(self, X: Any) -> np.ndarray:
         """The leaf of each row of `X`."""
-        return self.router[-1].apply(self.router[0].transform(X))
+        return leaves_of(self.router, X)
 
     def combine(self, Z: np.ndarray, leaves: np.ndarray, n_classes: int) -> np.ndarray:
         """Combine predictions of shape rows x models, or rows x models x classes."""
