@@ -129,6 +129,8 @@ class Blocks(ExitStack):
             return [self._cut("subset", Rows.take, index) for index in members]
         if column == "partition":
             return self.chunks
+        dtypes = _movers.level_dtypes(self.table.X, self.layout.census.schema.categories)
+        levels = TaskRef(self.constant("levels", dtypes))
         if self.scheduler.client is not None:
             packed = [
                 self.add("pack", _movers.pack, TaskRef(key), column, size, i)
@@ -137,7 +139,7 @@ class Blocks(ExitStack):
             pieces = {key: self.graph[key] for key in packed}
             graph, keys = shuffle(pieces, _movers.messages([], 0), size)
             self.graph.update(graph)
-            return [self.add("subset", _movers.unpack, TaskRef(key)) for key in keys]
+            return [self.add("subset", _movers.unpack, TaskRef(key), levels) for key in keys]
         prefix = os.path.join(self._scratch, str(len(self._barriers)))
         written = [
             self.add("spill", _movers.write_scratch, TaskRef(key), column, size, f"{prefix}-{i}")
@@ -145,7 +147,7 @@ class Blocks(ExitStack):
         ]
         barrier = self.constant("barrier", None)
         self._barriers[barrier] = written
-        source = (prefix, len(written), TaskRef(barrier))
+        source = (prefix, len(written), TaskRef(barrier), levels)
         return [self.add("subset", _movers.read_scratch, j, *source) for j in range(size)]
 
     @cached_property
@@ -191,6 +193,17 @@ class Blocks(ExitStack):
             )
         return self.graph
 
+    def y_ranges(self, filters: Sequence[Where]) -> list[tuple[float, float]]:
+        """The least and greatest y among the rows of each filter."""
+        if self.table.memory is not None:
+            by_chunk = [_y_ranges(self._memory, filters)]
+        else:
+            shared = TaskRef(self.constant("filters", list(filters)))
+            keys = [self.add("range", _y_ranges, TaskRef(key), shared) for key in self.chunks]
+            by_chunk = list(self.scheduler.run(self.graph, keys).values())
+        lows, highs = np.min(by_chunk, axis=0)[:, 0], np.max(by_chunk, axis=0)[:, 1]
+        return list(zip(lows.tolist(), highs.tolist(), strict=True))
+
     def gather(self, where: Where = ()) -> Rows:
         """Bring rows to this process."""
         if self.table.memory is not None:
@@ -201,6 +214,11 @@ class Blocks(ExitStack):
 
 def _sample(rows: Rows, filters: Sequence[Where]) -> Rows:
     return rows.where(*filters)
+
+
+def _y_ranges(rows: Rows, filters: Sequence[Where]) -> list[tuple[float, float]]:
+    targets = (rows.y[rows.matches(where)] for where in filters)
+    return [(y.min(initial=np.inf), y.max(initial=-np.inf)) for y in targets]
 
 
 def _merge(subsets: Sequence[Rows]) -> Rows:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import pickle
 import zlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -18,6 +17,7 @@ from scipy import sparse
 
 from dasksemble import _limits
 from dasksemble._inputs import Table
+from dasksemble._pairing import buffers
 from dasksemble._rows import Columns, Rows, nbytes
 from dasksemble._schema import Schema, categorical_dtypes, union_dtype
 from dasksemble._tally import Cells, Tally, tally
@@ -53,32 +53,16 @@ class Reader:
         X: Any = rows.X
         if self.probe is not None:
             X = X[self.probe] if self.probe else None
-        buffers = [_buffer(column) for _, column in sorted(rows.columns.items())]
-        if isinstance(X, pd.DataFrame):
-            buffers += [_buffer(column) for _, column in X.items()]
-        elif sparse.issparse(X):
-            buffers += [_buffer(part) for part in (X.data, X.indices, X.indptr)]
-        elif X is not None:
-            buffers.append(_buffer(X))
+        parts = [*(column for _, column in sorted(rows.columns.items())), X]
+        content = [buffer for part in parts for buffer in buffers(part)]
         if self.probe is not None:
-            return str([zlib.crc32(buffer) for buffer in buffers])
+            return str([zlib.crc32(buffer) for buffer in content])
         dtypes = list(X.dtypes) if isinstance(X, pd.DataFrame) else [X.dtype]
         dtypes += [column.dtype for _, column in sorted(rows.columns.items())]
         digest = hashlib.sha256(repr((X.shape, sorted(rows.columns), *map(str, dtypes))).encode())
-        for buffer in buffers:
+        for buffer in content:
             digest.update(buffer)
         return digest.hexdigest()
-
-
-def _buffer(values: Any) -> Any:
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind not in "OT":
-        return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    if isinstance(values, np.ndarray):
-        values = pd.Series(values.ravel(), dtype=object)
-    try:
-        return pd.util.hash_pandas_object(values, index=False).to_numpy()
-    except TypeError:  # cells that hold lists or dicts
-        return pickle.dumps(values.tolist())
 
 
 @dataclass
@@ -202,6 +186,7 @@ class Census:
             for name in dict.fromkeys(name for report in reports for name in report.categories)
         }
         self.is_sparse = sparse.issparse(X) or sparse.issparse(getattr(X, "_meta", None))
+        self.schema.is_sparse = self.is_sparse
         # A row of text or of a sparse matrix is taken to hold a typical number of values.
         self.row_cells = min(width or 64, 64) if self.is_sparse or not width else width
         self.row_bytes, self.is_numeric = self._measure(table)
@@ -220,9 +205,22 @@ class Census:
         _limits.check(len(classes), _limits.CLASSES, "classes", "Merge some, or use a regressor.")
         if classes.dtype == object and len({isinstance(label, str) for label in classes}) > 1:
             raise ValueError("y mixes strings and numbers. Convert the labels to one type.")
+        if self.groups is not None and len(classes) == 2:
+            self._check_groups_per_class(classes, self.groups)
         if classes.dtype == object and not isinstance(classes[0], str):
             return np.array(classes.tolist())
         return classes
+
+    @staticmethod
+    def _check_groups_per_class(classes: np.ndarray, cells: Cells) -> None:
+        for code, label in enumerate(classes.tolist()):
+            own = np.unique(cells.codes["groups"][cells.codes["y"] == code])
+            if len(own) == 1:
+                raise ValueError(
+                    f"All rows of the class {label!r} are in one group, "
+                    f"{cells.levels['groups'][own].tolist()[0]!r}, so no model can both learn "
+                    "that class and be validated on it. Use finer groups, or add data."
+                )
 
     @cached_property
     def digest(self) -> str:

@@ -16,11 +16,14 @@ from typing import Any
 
 import cloudpickle
 import fsspec
+from fsspec.implementations.cached import CachingFileSystem
 
 from dasksemble._collections import Key
 from dasksemble._digest import digest
-from dasksemble._learners import fresh
+from dasksemble._fitting import hides_weights
+from dasksemble._learners import fresh, walk
 from dasksemble._partition import Layout
+from dasksemble._seeds import other_seed_names
 from dasksemble._tasks import Fit, Result, Results
 
 FORMAT = 1
@@ -30,6 +33,8 @@ class Store:
     def __init__(self, url: str | os.PathLike[str]) -> None:
         self.url = os.fspath(url)
         self.fs, self.root = fsspec.core.url_to_fs(self.url)
+        while isinstance(self.fs, CachingFileSystem):  # a cache could hide what others have stored
+            self.fs = self.fs.fs
         self.is_local = "file" in self.fs.protocol
         marker = f"{self.root}/dasksemble-format"
         with self._writing():
@@ -68,36 +73,53 @@ class Store:
             raise OSError(*filter(None, [error.errno]), message) from error
 
     def _write(self, path: str, content: bytes) -> None:
+        if not self.is_local:  # an object store shows a file only when it is whole
+            self.fs.pipe_file(path, content)
+            return
         partial = f"{path}.{uuid.uuid4().hex}.partial"
         try:
             self.fs.pipe_file(partial, content)
-            if self.is_local:
-                os.chmod(partial, 0o600)
-            self.fs.mv(partial, path)
+            os.chmod(partial, 0o600)
+            os.replace(partial, path)
         except BaseException:
             with suppress(OSError):
                 self.fs.rm_file(partial)
             raise
 
     def save(self, key: str, value: Any) -> None:
-        content = cloudpickle.dumps(value)
+        try:
+            content = pickle.dumps(value)  # by name, so that a resumed model has the live class
+        except (pickle.PicklingError, AttributeError):  # a lambda, or a class in a function
+            content = cloudpickle.dumps(value)
         with self._writing():
             self._write(f"{self.root}/fits/{key}", hashlib.sha256(content).digest() + content)
 
     def load(self, key: str) -> Any:
-        """None if the entry is absent or damaged."""
+        """None if the entry is absent, damaged or of no use here."""
         try:
             content = self.fs.cat_file(f"{self.root}/fits/{key}")
         except FileNotFoundError:
             return None
         intact = hashlib.sha256(content[32:]).digest() == content[:32]
-        return pickle.loads(content[32:]) if intact else None
+        try:
+            return pickle.loads(content[32:]) if intact else None
+        except (AttributeError, ImportError):  # it names code that this process does not have
+            return None
 
     def first(self, key: str, value: Any) -> Any:
         """The value that the first call with this key gave."""
         if (stored := self.load(key)) is None:
             self.save(key, stored := value)
         return stored
+
+
+def _learner_digest(learner: Any, weighted: bool) -> str:
+    """The learner, and what we add to it that its parameters don't show."""
+    additions = other_seed_names(learner)
+    is_calibrated = hasattr(learner, "decision_function") and not hasattr(learner, "predict_proba")
+    if weighted and (is_calibrated or any(hides_weights(inner) for _, inner, _ in walk(learner))):
+        additions.append("weights forwarded through calibration")
+    return digest(fresh(learner), *additions)
 
 
 class Resume:
@@ -109,6 +131,7 @@ class Resume:
         layout: Layout,
         config: Mapping[str, Any],
         tasks: Mapping[Key, tuple[Any, Sequence[Fit]]],
+        weighted: bool,
     ) -> None:
         self.store = store
         census = layout.census
@@ -123,7 +146,7 @@ class Resume:
             meaning = digest(deal.seed, deal.n_subsets, deal.cv, deal.splits_groups)
             columns.update({name: meaning for name in (deal.subset, deal.fold) if name})
         learners = {id(learner): learner for learner, _ in tasks.values()}
-        digests = {key: digest(fresh(learner)) for key, learner in learners.items()}
+        digests = {key: _learner_digest(learner, weighted) for key, learner in learners.items()}
 
         def entry(learner: Any, fit: Fit) -> str:
             filters = [fit.within, fit.train, *fit.tests, *fit.out_of_bag]
@@ -147,4 +170,5 @@ class Resume:
     def save(self, key: Key, results: Results) -> None:
         for fit, entry in self.entries[key].items():
             if results[fit].error is None:
-                self.store.save(entry, vars(results[fit]))
+                fields = {k: v for k, v in vars(results[fit]).items() if v is not None}
+                self.store.save(entry, fields)

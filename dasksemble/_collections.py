@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import uuid
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -12,9 +13,17 @@ import numpy as np
 import pandas as pd
 from dask.base import collections_to_expr
 from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.optimization import cull
 
 Key = Any
 Graph = dict[Key, Any]
+Annotations = dict[Key, dict[str, Any]]
+
+# The names of the tasks by which Dask's frames regroup rows. An array's rechunk keeps the order.
+_REORDERING = re.compile(
+    r"(disk|task|simple|p2p)shuffle|shuffle-(partition|transfer)|(hash|broadcast)-?join"
+)
 
 
 def is_frame(value: Any) -> bool:
@@ -58,30 +67,69 @@ def as_matrix(X: Any, names: Sequence[Hashable] | None) -> Any:
 def chunks_of(collections: Mapping[str, Any]) -> tuple[Graph, dict[str, list[Key]]]:
     """The tasks behind lazy collections, and the key of each chunk.
 
-    Collections are optimised together, so that what they share is computed once. Partition
-    tuning is off: it fuses files according to how many columns are selected.
+    Collections are optimised together, so that what they share is computed once.
     """
     graph: Graph = {}
     keys = {}
-    with dask.config.set({"optimization.tune.active": False}):
-        for frames in (True, False):
-            kind = {name: c for name, c in collections.items() if is_frame(c) == frames}
-            if kind:
-                expression = collections_to_expr(list(kind.values())).optimize()
-                graph.update(expression.__dask_graph__())
-                for name, nested in zip(kind, expression.__dask_keys__(), strict=True):
-                    keys[name] = list(flatten(nested))
+    for frames in (True, False):
+        kind = {name: c for name, c in collections.items() if is_frame(c) == frames}
+        if not kind:
+            continue
+        # Fusing an array's tasks would lose their annotations.
+        fuse = not any(map(_annotated_layers, kind.values()))
+        expression = collections_to_expr(list(kind.values()), optimize_graph=fuse)
+        # All steps of `optimize` but tuning, which fuses files according to the columns selected.
+        expression = expression.simplify().lower_completely().simplify().fuse()
+        graph.update(expression.__dask_graph__())
+        for name, nested in zip(kind, expression.__dask_keys__(), strict=True):
+            keys[name] = list(flatten(nested))
     return graph, keys
+
+
+def _annotated_layers(value: Any) -> list[Any]:
+    """Dask's frames take no annotations."""
+    layers = {} if is_frame(value) else getattr(value.dask, "layers", {})
+    return [layer for layer in layers.values() if layer.annotations]
+
+
+def annotations_of(value: Any) -> Annotations:
+    """What ``dask.annotate`` has said of each task of a lazy collection."""
+    return {key: layer.annotations for layer in _annotated_layers(value) for key in layer}
+
+
+def annotated(graph: Graph, annotations: Annotations) -> Graph | HighLevelGraph:
+    """The graph with one layer for each set of annotations."""
+    if not annotations:
+        return graph
+    layers: dict[int, MaterializedLayer] = {}
+    for key, task in graph.items():
+        own = annotations.get(key)
+        if id(own) not in layers:
+            layers[id(own)] = MaterializedLayer({}, annotations=own)
+        layers[id(own)].mapping[key] = task
+    named = {f"layer-{i}": layer for i, layer in enumerate(layers.values())}
+    return HighLevelGraph(named, {name: set() for name in named})
+
+
+def reordering_tasks(graph: Graph) -> set[Key]:
+    """The tasks of merges, sorts and shuffles, whose rows come in no dependable order."""
+    names = {key: str(key[0] if isinstance(key, tuple) else key) for key in graph}
+    found = set(filter(_REORDERING.search, set(names.values())))
+    return {key for key, name in names.items() if name in found}
+
+
+def upstream(graph: Graph, keys: Sequence[Key]) -> set[Key]:
+    """These tasks, and all that they need."""
+    return set(cull(graph, list(keys))[0])
 
 
 def shuffle(pieces: Graph, meta: pd.DataFrame, size: int) -> tuple[Graph, list[Key]]:
     """Regroup frames peer to peer, so that output j holds the rows whose ``subset`` is j."""
     import dask.dataframe as dd
 
-    with dask.config.set({"dataframe.convert-string": False}):
-        frame = dd.from_graph(pieces, meta, (None,) * (len(pieces) + 1), list(pieces), "move")
-        moved = frame.set_index("subset", divisions=[*range(size), size - 1], shuffle_method="p2p")
-        graph, keys = chunks_of({"moved": moved})
+    frame = dd.from_graph(pieces, meta, (None,) * (len(pieces) + 1), list(pieces), "move")
+    moved = frame.set_index("subset", divisions=[*range(size), size - 1], shuffle_method="p2p")
+    graph, keys = chunks_of({"moved": moved})
     return graph, keys["moved"]
 
 

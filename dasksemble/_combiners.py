@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from dasksemble._fitting import fit_learner
-from dasksemble._learners import seeded
 from dasksemble._losses import risks
 from dasksemble._prediction import metalearner_input
 from dasksemble._rows import Rows
+from dasksemble._seeds import seeded
 from dasksemble._subsets import Leaves
 from dasksemble.leafwise import Leafwise
 from dasksemble.library import SMALL_ROWS
@@ -52,7 +52,7 @@ def fit_metalearner(ensemble: Any, features: Any = None, leafwise: Leafwise | No
         rows, subsets = Rows(by_model, state["targets"]), models["subset"].to_numpy()
         final = _fit_leafwise(leafwise, ensemble.final_estimator, rows, subsets, *options)
     else:
-        rows = Rows(metalearner_input(Z, list(ensemble.level_one_), features), state["targets"])
+        rows = Rows(metalearner_input(Z, state["passthrough_names"], features), state["targets"])
         final, present = _fit(ensemble.final_estimator, rows, *options, _pools(ensemble))
     if isinstance(final, _Weighted):
         ensemble.weights_ = pd.Series(final.weights_, index=models.index, name="weight")
@@ -67,7 +67,7 @@ def _pools(ensemble: Any) -> np.ndarray | None:
     if np.bincount(pools).max() > _MANY_SUBSETS:
         return pools
     # The built-in learners are all sensible, so on small data their mean is hard to beat.
-    built_in = ensemble.estimators is None and not hasattr(ensemble, "subsets")
+    built_in = ensemble._fitted["is_built_in"] and not hasattr(ensemble, "subsets")
     return pools * 0 if built_in and len(ensemble.level_one_) < SMALL_ROWS else None
 
 

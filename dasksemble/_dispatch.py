@@ -17,10 +17,12 @@ from dasksemble._blocks import Blocks, refs
 from dasksemble._collections import Key
 from dasksemble._kernels import least_squares, logistic
 from dasksemble._kernels.linear import split_scaler
+from dasksemble._kernels.parameters import changes_only
 from dasksemble._learners import fresh, is_frozen, routes_weights
 from dasksemble._plan import Member
 from dasksemble._rows import Where
 from dasksemble._tasks import Fit, Settings
+from dasksemble._user_code import is_library_only
 
 _MOMENT_CELLS = 2**23  # the most numbers in one task's moments
 _LEAST_SQUARES_CELLS = 2**13  # on less data than this, the kernel saves nothing
@@ -54,6 +56,7 @@ class Dispatcher:
         self.tasks: dict[Key, tuple[Any, Sequence[Fit]]] = {}
         self.largest_task, self.moment_tasks = 0.0, 0
         self._batches = not census.has_digest  # a checkpoint stores fits one by one
+        self._is_library_only: dict[int, bool] = {}
         self._lanes, scheduler = None, blocks.scheduler
         if scheduler.is_default and scheduler.slots > 1 and _processes.is_possible():
             self._lanes = _processes.Lanes(scheduler.slots)
@@ -94,13 +97,20 @@ class Dispatcher:
         call: list[Any] = [_tasks.with_tests, function]
         cells = member.subset.rows * self.census.row_cells
         general = function.__module__ == _tasks.__name__
-        if self._lanes and general and _processes.holds_gil(member.estimator, cells):
-            call.insert(0, self._lanes)
+        if general and self._leaves_process(member, cells):
+            call[:0] = self._lanes, member.learner
         learner = blocks.shared("learner", member.estimator)
         tests = filters, refs([blocks.test(where) for where in filters])
         settings = blocks.shared("settings", self.settings)
         name = f"{stage}:{member.learner}"
         return blocks.add(name, *call, learner, fits, TaskRef(source), *tests, settings, *rest)
+
+    def _leaves_process(self, member: Member, cells: float) -> bool:
+        if not (self._lanes and _processes.holds_gil(member.estimator, cells)):
+            return False
+        if (learner := id(member.estimator)) not in self._is_library_only:
+            self._is_library_only[learner] = is_library_only(member.estimator)
+        return self._is_library_only[learner]
 
     def _add(self, function: Callable[..., Any], work: Work, source: Key, *rest: Any) -> None:
         member, fits = next(iter(work)), [fit for fits in work.values() for fit in fits]
@@ -232,7 +242,8 @@ def _shared_prefixes(learners: Mapping[str, Any], classify: int) -> dict[str, tu
         name: learner
         for name, learner in learners.items()
         if type(learner) is Pipeline
-        and not (routes_weights(learner) or is_frozen(learner) or learner.transform_input)
+        and not (routes_weights(learner) or is_frozen(learner))
+        and changes_only(learner, "steps memory verbose")
         and (not classify or hasattr(learner, "predict_proba"))  # calibration refits it all
     }
     if len(pipelines) < 2:

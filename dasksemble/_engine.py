@@ -15,7 +15,9 @@ from dasksemble._graph import Builder
 from dasksemble._kernels import ImpreciseError
 from dasksemble._level_one import combine, warn_of_dropped
 from dasksemble._planner import Planner, Scope
+from dasksemble._scheduler import WorkerDiedError, crash_error
 from dasksemble._threads import limit_threads
+from dasksemble._user_code import classes_preserved
 
 
 def fit(ensemble: Any, X: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,12 +62,25 @@ def _run(
         results: dict[Key, Any] = {}
         save = None
         if planner.store:
-            resume = Resume(planner.store, planner.layout, fits.settings.config, fits.tasks)
-            results, save = resume.finished(), resume.save
+            resume = Resume(
+                planner.store,
+                planner.layout,
+                fits.settings.config,
+                fits.tasks,
+                "sample_weight" in planner.table.arguments,
+            )
+            with classes_preserved(planner.ensemble.get_params(deep=False)):
+                results, save = resume.finished(), resume.save
             graph.update({key: DataNode(key, value) for key, value in results.items()})
         wanted, watched = (
             [key for key in each if key not in results] for each in (wanted, fits.tasks)
         )
-        with limit_threads(threads[0]):
-            results |= scheduler.run(graph, wanted, "Fitting", watched, save)
+        copied = None if scheduler.shares_memory else planner.ensemble.get_params(deep=False)
+        try:
+            with limit_threads(threads[0]), classes_preserved(copied):
+                results |= scheduler.run(graph, wanted, "Fitting", watched, save)
+        except WorkerDiedError as error:
+            if error.key not in fits.tasks:
+                raise
+            raise crash_error(fit.learner for fit in fits.tasks[error.key][1]) from error
     return [task(results) for task in last] or [results[key] for key in keys]

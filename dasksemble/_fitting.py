@@ -13,6 +13,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
 
 from dasksemble._learners import (
     FORESTS,
@@ -28,6 +29,8 @@ from dasksemble._learners import (
     weight_argument,
 )
 from dasksemble._rows import Rows
+from dasksemble._threads import allowed_threads
+from dasksemble.calibration import WeightForwarder
 
 
 def _group_splits(cv: Any, rows: Rows, classify: bool) -> list[Any]:
@@ -48,11 +51,19 @@ def _calibrated(estimator: Any, rows: Rows) -> CalibratedClassifierCV:
     return CalibratedClassifierCV(estimator, cv=cv, ensemble=False)
 
 
+def hides_weights(estimator: Any) -> bool:
+    """Whether this would use weights to calibrate, but not pass them to its classifier."""
+    if not isinstance(estimator, CalibratedClassifierCV) or estimator.estimator is None:
+        return False
+    inner = estimator.estimator
+    return not (is_frozen(inner) or has_fit_parameter(inner, "sample_weight"))
+
+
 def _adjustments(
     estimator: Any, rows: Rows, classify: bool, threads: tuple[int, int]
 ) -> Iterator[tuple[Any, dict[str, Any], dict[str, Any]]]:
     """Parameters to set for one fit: the estimator, its values during the fit, and after."""
-    own, shared = threads
+    own, shared = allowed_threads(threads[0]), threads[1]
     split_at = None
     for path, inner, params in walk(estimator):
         library, n_jobs = library_of(inner), params.get("n_jobs", 1)
@@ -69,6 +80,9 @@ def _adjustments(
                 yield inner, {"n_jobs": shared}, {"n_jobs": None}
             elif n_jobs is not None:
                 yield inner, {"n_jobs": None}, {}
+        if rows.weight is not None and hides_weights(inner) and not routes_weights(estimator):
+            forwarder = WeightForwarder(inner.estimator, weight_argument(inner.estimator) or "")
+            yield inner, {"estimator": forwarder}, {"estimator": inner.estimator}
         # Row positions mean nothing inside an estimator that has already split the rows.
         if "groups" in rows.columns and (split_at is None or not path.startswith(split_at)):
             cv = params.get("cv", "none")

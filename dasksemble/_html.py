@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -52,7 +52,16 @@ def ensemble_view(ensemble: Any) -> str:
     table = table.sort_values(["weight", "risk"], ascending=[False, True])
     table["fit_time"] = table["fit_time"].map("{:.2f} s".format)
     table = table[["rows", "fit_time", "risk_basis", "risk", "weight"]]
-    return _view(type(ensemble).__name__, facts, table, "models in summary()")
+    view = _view(type(ensemble).__name__, facts, table, "models in summary()")
+    return view + _column_notes(getattr(ensemble, "column_notes_", {}))
+
+
+def _column_notes(notes: Mapping[Hashable, str]) -> str:
+    """What the built-in library dropped or read as missing."""
+    items = [f"<li><b>{escape(str(name))}</b>: {escape(note)}</li>" for name, note in notes.items()]
+    if len(items) > _MOST_ROWS:
+        items[_MOST_ROWS:] = [f"<li>{len(items) - _MOST_ROWS:,} more in column_notes_.</li>"]
+    return f'<ul class="tex2jax_ignore mathjax_ignore">{"".join(items)}</ul>' if items else ""
 
 
 def evaluation_view(result: Any) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,19 @@ import pandas as pd
 from dask.task_spec import DataNode, List, Task, TaskRef
 from sklearn.exceptions import DataConversionWarning
 
-from dasksemble._collections import Graph, Key, by_rows, chunks_of, is_frame, is_lazy, known_lengths
+from dasksemble import _pairing
+from dasksemble._collections import (
+    Graph,
+    Key,
+    annotations_of,
+    by_rows,
+    chunks_of,
+    is_frame,
+    is_lazy,
+    known_lengths,
+    reordering_tasks,
+    upstream,
+)
 from dasksemble._rows import Rows, concat, take
 from dasksemble._scheduler import Scheduler
 from dasksemble._schema import as_column, as_features, categorical_dtypes, has_columns
@@ -45,9 +57,11 @@ class Table:
         self.X = X if is_lazy(X) else as_features(X)
         self.scheduler = scheduler
         given = {name: by_rows(value) for name, value in arguments.items() if value is not None}
-        self.named = {name: value for name, value in given.items() if np.isscalar(value)}
+        self.named = {name: value for name, value in given.items() if _is_name(value, X)}
+        for value in filter(is_lazy, [X, *given.values()]):
+            scheduler.annotations |= annotations_of(value)
         self.values = {
-            name: value if is_lazy(value) and is_lazy(X) else as_column(value, name)
+            name: value if is_lazy(value) and is_lazy(X) else self._computed(value, name)
             for name, value in given.items()
             if name not in self.named
         }
@@ -63,12 +77,22 @@ class Table:
         self.memory: Rows | None = None
         self.probe: list[Hashable] = []
         self._lengths: dict[str, list[int]] | None = None
+        self._first_chunk: tuple[int, list[int]] | None = None  # its number and fingerprint
         if not is_lazy(X):
             _check_lengths(self.X.shape[0], {k: len(v) for k, v in self.values.items()})
             self.memory = _pair(self.named, self.X, self.values)
         elif self.names is not None:
             levelled = categorical_dtypes(X)
             self.probe = [name for i, name in enumerate(self.names) if not i or name in levelled]
+
+    def _computed(self, value: Any, name: str) -> np.ndarray:
+        if not is_lazy(value):
+            return as_column(value, name)
+        graph, keys = chunks_of({name: value})
+        if reordering_tasks(graph):
+            _pairing.refuse_separate_shuffles(name)
+        chunks = self.scheduler.run(graph, keys[name])
+        return concat([as_column(chunks[key], name) for key in keys[name]])
 
     def _feature_names(self) -> list[Hashable] | None:
         if not has_columns(self.X):
@@ -83,7 +107,7 @@ class Table:
             repeated = list(columns[columns.duplicated()].unique())
             raise ValueError(f"X has several columns named {repeated}. Rename or drop them.")
         for name, value in self.named.items():
-            if value not in columns:
+            if value not in list(columns):  # the first of two levels is no column's name
                 raise ValueError(
                     f"{name}={value!r} is not a column of X. Pass one of {list(columns)[:20]}, "
                     "or one value per row."
@@ -93,35 +117,75 @@ class Table:
             raise ValueError("X has no feature columns. Pass at least one beside the target.")
         return names
 
-    def refuse_target_among_features(self) -> None:
-        target = self._target_name
+    def check_pairing(self, fitting: bool) -> None:
+        """Refuse a target that is still among the features of a fit. And where a lazy X comes
+        apart from its arguments, note one chunk's order, which each later pass must find again.
+        """
+        find_y = fitting and self.names is not None and "y" in self.values
         # Numbered columns clash by accident, so those count only if they hold the same values.
-        if target in (self.names or ()) and (isinstance(target, str) or self._holds_y(target)):
-            raise ValueError(
-                f"The target {target!r} is still a column of X, so the learners would see it. "
-                f"Pass {target!r} as y, or drop the column. If they differ, rename y."
-            )
+        if (
+            find_y
+            and isinstance(self._target_name, str)
+            and self._target_name in (self.names or ())
+        ):
+            _pairing.refuse_target(self._target_name, by_name=True)
+        copies: set[Hashable] = set()
+        if self.memory is not None:
+            if find_y and len(self.memory) > 1:
+                copies = _pairing.copies_of_y(self.memory)
+        elif self.values:
+            is_apart = not self._shares_source()
+            if is_apart or find_y:
+                copies = self._glance_at_first_chunk(is_apart, find_y)
+            if copies:
+                glances = self.map_chunks("check", _glance, find_y, features=True)
+                copies = copies.intersection(*(found for _, _, found in glances))
+        for name in self.names or ():
+            if name in copies:
+                _pairing.refuse_target(name)
 
-    def _holds_y(self, column: Hashable) -> bool:
-        return np.array_equal(self.X[column], np.ravel(self.values["y"]))
+    def _shares_source(self) -> bool:
+        """Whether X and all arguments come from the same tasks, which then pair their rows."""
+        if not all(map(is_lazy, self.values.values())):
+            return False
+        graph, keys = chunks_of({"X": self.X, **self.values})
+        of_X = upstream(graph, keys["X"][:1])
+        return all(of_X & upstream(graph, keys[name][:1]) for name in self.values)
+
+    def _glance_at_first_chunk(self, note_order: bool, find_y: bool) -> set[Hashable]:
+        """The columns that hold y in the first chunk that has an order."""
+        for number in count():
+            glances = self.map_chunks("check", _glance, find_y, True, slice(number, number + 1))
+            if not glances:
+                break
+            n, fingerprint, copies = glances[0]
+            if n > 1:
+                self._first_chunk = (number, fingerprint) if note_order else None
+                return copies
+        return set()
 
     def map_chunks(
-        self, stage: str, function: Callable[..., Any], shared: Any, features: bool
+        self,
+        stage: str,
+        function: Callable[..., Any],
+        shared: Any,
+        features: bool,
+        numbers: slice = slice(None),
     ) -> list[Any]:
         """Compute ``function(rows, chunk number, shared)`` for each chunk of a lazy table."""
         graph, chunks = self.lazy_chunks(features)
         name, constant = f"{stage}-{uuid.uuid4().hex}", f"rules-{uuid.uuid4().hex}"
         graph[constant] = DataNode(constant, shared)
-        keys = [(name, i) for i in range(len(chunks))]
-        for key, chunk in zip(keys, chunks, strict=True):
-            graph[key] = Task(key, function, TaskRef(chunk), key[1], TaskRef(constant))
+        keys = [(name, i) for i in range(len(chunks))[numbers]]
+        for key in keys:
+            graph[key] = Task(key, function, TaskRef(chunks[key[1]]), key[1], TaskRef(constant))
         try:
             results = self.scheduler.run(graph, keys, stage.capitalize())
         except MisalignedError:
             if self._lengths is not None:
                 raise
             self.measure()
-            return self.map_chunks(stage, function, shared, features)
+            return self.map_chunks(stage, function, shared, features, numbers)
         return [results[key] for key in keys]
 
     def lazy_chunks(self, features: bool) -> tuple[Graph, list[Key]]:
@@ -137,10 +201,12 @@ class Table:
         elif features or lengths is None or is_frame(self.X):
             lazy["X"] = self.X
         graph, keys = chunks_of(lazy)
-        count = len(keys["X"] if lengths is None else lengths)
+        if features and self.values:
+            self._check_shuffles(graph, keys)
+        n_chunks = len(keys["X"] if lengths is None else lengths)
         if self._lengths is None and (
             len(lazy.keys() - {"X"}) < len(self.values)
-            or any(len(chunks) != count for chunks in keys.values())
+            or any(len(chunks) != n_chunks for chunks in keys.values())
             or any(known_lengths(value) not in (None, lengths) for value in lazy.values())
         ):
             self.measure()
@@ -148,12 +214,24 @@ class Table:
 
         name = f"read-{uuid.uuid4().hex}"
         columns = {argument: self._aligned(argument, keys) for argument in self.values}
-        for i in range(count):
+        for i in range(n_chunks):
             X = TaskRef(keys["X"][i]) if "X" in keys else None
             n = None if lengths is None else lengths[i]
             values = [List(*pieces[i]) for pieces in columns.values()]
-            graph[name, i] = Task((name, i), _read, self.named, X, n, tuple(columns), *values)
-        return graph, [(name, i) for i in range(count)]
+            seen = self._first_chunk if features else None
+            check = seen if seen and seen[0] == i else None
+            graph[name, i] = Task(
+                (name, i), _read, self.named, X, n, check, tuple(columns), *values
+            )
+        return graph, [(name, i) for i in range(n_chunks)]
+
+    def _check_shuffles(self, graph: Graph, keys: Mapping[str, list[Key]]) -> None:
+        """Two inputs are in one order only if the very same tasks have shuffled both."""
+        if shuffles := reordering_tasks(graph):
+            of_X = shuffles & upstream(graph, keys["X"])
+            for argument in self.values:
+                if of_X != shuffles & upstream(graph, keys.get(argument, [])):
+                    _pairing.refuse_separate_shuffles(argument)
 
     def _splits_like_X(self, narrow: Any) -> bool:
         # Repartitioning by size depends on the columns that are selected.
@@ -209,7 +287,12 @@ def _check_lengths(n: int, lengths: Mapping[str, int]) -> None:
 
 
 def _read(
-    named: Mapping[str, Any], X: Any, n: int | None, names: Sequence[str], *pieces: list[Any]
+    named: Mapping[str, Any],
+    X: Any,
+    n: int | None,
+    seen: tuple[int, list[int]] | None,
+    names: Sequence[str],
+    *pieces: list[Any],
 ) -> Rows:
     values = {
         name: concat([as_column(piece, name) for piece in column])
@@ -222,7 +305,20 @@ def _read(
             "The lazy input gave chunks of other lengths when it was read again. "
             "Call .persist() on it, or write it to disk, before fitting."
         )
+    if seen and _pairing.order_fingerprint(rows.X) != seen[1]:
+        _pairing.refuse_changed_chunk(seen[0])
     return rows
+
+
+def _glance(rows: Rows, _number: int, find_y: bool) -> tuple[int, list[int], set[Hashable]]:
+    copies = _pairing.copies_of_y(rows) if find_y else set()
+    return len(rows), _pairing.order_fingerprint(rows.X), copies
+
+
+def _is_name(value: Any, X: Any) -> bool:
+    """Whether an argument names a column. With two levels of names, that takes a tuple."""
+    levels = X.columns.nlevels if isinstance(getattr(X, "columns", None), pd.Index) else 1
+    return np.isscalar(value) or (isinstance(value, tuple) and len(value) == levels > 1)
 
 
 def _pair(named: Mapping[str, Any], X: Any, values: Mapping[str, np.ndarray]) -> Rows:

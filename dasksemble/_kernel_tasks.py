@@ -12,8 +12,8 @@ import numpy as np
 from dasksemble._kernels import ImpreciseError, least_squares, logistic
 from dasksemble._kernels.least_squares import Moments
 from dasksemble._kernels.linear import split_scaler
-from dasksemble._learners import seeded
 from dasksemble._rows import Rows, matches
+from dasksemble._seeds import seeded
 from dasksemble._tasks import Fit, Results, Settings, Tests, attempt, fit_and_predict, predict_tests
 from dasksemble._threads import limit_threads
 

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, clone
-from sklearn.compose import TransformedTargetRegressor
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.decomposition import PCA
 from sklearn.ensemble import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -21,17 +23,26 @@ from sklearn.ensemble import (
     VotingRegressor,
 )
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import (
+    MinMaxScaler,
+    OneHotEncoder,
+    OrdinalEncoder,
+    RobustScaler,
+    StandardScaler,
+)
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from dasksemble._rows import derive_seed
+from dasksemble.encoding import TableEncoder
+from dasksemble.scaling import Scaled
 
 FORESTS = (RandomForestRegressor, RandomForestClassifier, ExtraTreesRegressor, ExtraTreesClassifier)
-_BLIND_TO_Y = {
-    *("ColumnTransformer", "Pipeline", "OneHotEncoder", "OrdinalEncoder", "PCA"),
-    *("SimpleImputer", "StandardScaler", "MinMaxScaler", "RobustScaler", "TableEncoder"),
-}
+_BLIND_TO_Y = (
+    *(OneHotEncoder, OrdinalEncoder, TableEncoder, SimpleImputer),
+    *(PCA, StandardScaler, MinMaxScaler, RobustScaler),
+)
 STACKS = (StackingRegressor, StackingClassifier)
 _VOTES = (VotingRegressor, VotingClassifier)
 
@@ -56,18 +67,49 @@ def is_frozen(estimator: Any) -> bool:
     return isinstance(last_step(estimator), FrozenEstimator)
 
 
+def is_built_in(estimator: Any) -> bool:
+    return isinstance(last_step(estimator), Scaled)
+
+
+def table_encoder_of(estimator: Any) -> TableEncoder | None:
+    """The encoder that gets a learner's raw columns, if it begins with one."""
+    while isinstance(estimator, Pipeline):
+        estimator = estimator.steps[0][1]
+    return estimator if isinstance(estimator, TableEncoder) else None
+
+
+def apply_steps(steps: Sequence[tuple[str, Any]], X: Any) -> Any:
+    """What a pipeline's first steps make of X. A slice of it would refuse a stateless step."""
+    for _, step in steps:
+        if step not in (None, "passthrough"):
+            X = step.transform(X)
+    return X
+
+
+def _is_blind_to_y(step: Any) -> bool:
+    """Exact types only: another library's ``OrdinalEncoder`` orders levels by the mean of y."""
+    if type(step) is Pipeline:
+        return all(_is_blind_to_y(inner) for _, inner in step.steps)
+    if type(step) is ColumnTransformer:
+        parts = [step.remainder, *(inner for _, inner, _ in step.transformers)]
+        return all(map(_is_blind_to_y, parts))
+    return isinstance(step, str | None) or type(step) in _BLIND_TO_Y
+
+
 def has_out_of_bag(estimator: Any) -> bool:
     """Whether every training row has trees that never saw its target."""
-    forest = last_step(estimator)
-    front = [step for _, step in estimator.steps[:-1]] if isinstance(estimator, Pipeline) else []
+    if type(estimator) is Pipeline:
+        *front, last = (step for _, step in estimator.steps)
+        return all(map(_is_blind_to_y, front)) and has_out_of_bag(last)
     return (
-        type(forest) in FORESTS
-        and forest.bootstrap is True
-        and isinstance(forest.n_estimators, int)
-        and forest.n_estimators >= 50
-        and (forest.max_samples is None or 0 < forest.max_samples <= 1)
-        and not (forest.oob_score or getattr(forest, "class_weight", None))
-        and all(type(step).__name__ in _BLIND_TO_Y for _, step, _ in walk(front))
+        type(estimator) in FORESTS
+        and estimator.bootstrap is True
+        and isinstance(estimator.n_estimators, int)
+        and estimator.n_estimators >= 50
+        and (estimator.max_samples is None or 0 < estimator.max_samples <= 1)
+        and not (estimator.oob_score or getattr(estimator, "class_weight", None))
+        # Trees order the levels of a category by y before they draw their rows.
+        and getattr(estimator, "categorical_features", None) is None
     )
 
 
@@ -101,6 +143,9 @@ def walk(value: Any, path: str = "") -> Iterator[tuple[str, Any, dict[str, Any]]
     if isinstance(value, list | tuple):
         for i, item in enumerate(value):
             yield from walk(item, f"{path}/{i}")
+    elif isinstance(value, dict):  # a search's grid can hold estimators
+        for key, item in value.items():
+            yield from walk(item, f"{path}[{key}]")
     elif hasattr(value, "get_params") and not isinstance(value, type | FrozenEstimator):
         params = value.get_params(deep=False)
         yield path, value, params
@@ -115,31 +160,6 @@ def fresh(estimator: Any) -> Any:
         return clone(estimator)
     except RuntimeError:  # CatBoost copies its list parameters, which clone does not allow
         return copy.deepcopy(estimator)
-
-
-def seeded(estimator: Any, seed: int, name: str) -> Any:
-    """A clone in which every unset ``random_state`` is set.
-
-    The name does not enter the seeds of a pipeline's transformers, so learners can share them.
-    """
-    estimator = fresh(estimator)
-    is_pipeline = isinstance(estimator, Pipeline)
-    steps = [step for _, step in estimator.steps] if is_pipeline else [estimator]
-    for i, step in enumerate(steps):
-        for path, inner, params in walk(step):
-            value = derive_seed(seed, name if step is steps[-1] else i, path)
-            if params.get("random_state", 0) is None:
-                inner.set_params(random_state=value)
-            if getattr(params.get("cv"), "random_state", 0) is None:
-                inner.set_params(cv=seeded_splitter(params["cv"], value))
-    return estimator
-
-
-def seeded_splitter(splitter: Any, seed: int) -> Any:
-    splitter = copy.deepcopy(splitter)
-    if getattr(splitter, "random_state", 0) is None and getattr(splitter, "shuffle", True):
-        splitter.random_state = seed
-    return splitter
 
 
 def is_search(estimator: Any) -> bool:
@@ -163,6 +183,8 @@ def weight_argument(estimator: Any) -> str | None:
         return weight_argument(estimator.estimator)
     if isinstance(estimator, TransformedTargetRegressor):
         return weight_argument(estimator.regressor) if estimator.regressor else "sample_weight"
+    if isinstance(estimator, CalibratedClassifierCV) and estimator.estimator is not None:
+        return weight_argument(estimator.estimator) and "sample_weight"
     if isinstance(estimator, STACKS + _VOTES):
         members = [member for _, member in estimator.estimators if member != "drop"]
         return "sample_weight" if set(map(weight_argument, members)) == {"sample_weight"} else None

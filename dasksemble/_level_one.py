@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_classifier
 
 from dasksemble._combiners import best_subtree, fit_metalearner
 from dasksemble._folds import Fold
 from dasksemble._losses import risks
+from dasksemble._models import Bounds
 from dasksemble._plan import Member, Plan
-from dasksemble._prediction import Predictor
+from dasksemble._prediction import Predictor, plain_names
 from dasksemble._rows import Picked, Rows, Where, both, take
 from dasksemble._schema import Schema
+from dasksemble._stored import PICKLE_FORMAT
 from dasksemble._subsets import Subset
 from dasksemble._tasks import Fit, Result, Results, Settings, attempt, finite
-
-PICKLE_FORMAT = 1
 
 
 def combine(
@@ -50,9 +51,12 @@ def combine(
     if errors and (not members or plan.template.on_error == "raise"):
         raise RuntimeError(errors[0] if members else f"Every model failed. The first: {errors[0]}")
 
+    y_range = plan.y_ranges.get(within)
+
     def predictions(train: Where, test: Where) -> list[np.ndarray]:
         trains = (final if member.basis == "out-of-bag" else train for member in members)
-        return [results[m.name, t].predictions[test] for m, t in zip(members, trains, strict=True)]
+        own = [results[m.name, t].predictions[test] for m, t in zip(members, trains, strict=True)]
+        return [np.clip(each, *y_range) for each in own] if y_range else own
 
     held_out = Rows.concat([tests[fold.test] for fold in folds])
     by_fold = [predictions(fold.train, fold.test) for fold in folds]
@@ -75,25 +79,32 @@ def combine(
     ensemble = copy.copy(plan.template)
     models, finals = _model_table(members, by_member), [by_member[m][0] for m in members]
     names = models.index
+    columns = level_one_columns(names, settings.classes)
     ensemble._fitted = {
         "format": PICKLE_FORMAT,
         "models": models,
         "blocks": _block_counts(subsets, folds, [tests[fold.test] for fold in folds], order),
         "present": [result.present for result in finals],
         "schema": vars(schema).copy(),
-        "bounds": plan.bounds,
+        "bounds": y_range or _built_in_bounds(plan, finals),
+        "is_built_in": plan.is_built_in,
+        "passthrough_names": plain_names(columns, schema.names) if ensemble.passthrough else [],
         "seed": plan.seed,
         "targets": targets,
         "errors": errors + [note for result in finals for note in result.dropped],
         "passthrough": ensemble.passthrough,
     }
     _describe(ensemble, schema, settings.classes)
+    if plan.readings:
+        readings = plan.readings.items()
+        ensemble.column_kinds_ = {name: reading["kind"] for name, reading in readings}
+        ensemble.column_notes_ = {name: r["note"] for name, r in readings if "note" in r}
     ensemble.estimators_ = [result.model for result in finals]
     ensemble.n_subsets_ = len(subsets)
     ensemble.level_one_ = pd.DataFrame(
         Z.reshape(len(Z), -1),
         index=pd.Index(targets["row"], name="row"),
-        columns=level_one_columns(names, settings.classes),
+        columns=columns,
         copy=False,
     )
     risk = risks(Z, targets["y"], targets.get("sample_weight"), settings.classes is not None)
@@ -102,6 +113,14 @@ def combine(
         fit_metalearner(ensemble, features, leafwise)
     outer = filters[len(folds) :]
     return ensemble, {w: (np.stack(predictions(final, w), axis=1), tests[w]) for w in outer}
+
+
+def _built_in_bounds(plan: Plan, finals: Sequence[Result]) -> Bounds:
+    """The built-in regressors stay near the range of y, and their ensemble must too."""
+    if not plan.is_built_in or is_classifier(plan.template):
+        return None
+    lows, highs = zip(*(result.bounds for result in finals), strict=True)
+    return min(lows), max(highs)
 
 
 def _level_one(

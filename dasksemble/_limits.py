@@ -7,6 +7,7 @@ import math
 SUBSETS = 10_000
 FOLDS = 1_000
 CLASSES = 1_000
+MULTINOMIAL_COEFFICIENTS = 10_000
 LEVEL_ONE_BYTES = 2**31
 AUTO_LEVEL_ONE_BYTES = 2**28
 AUTO_LEVEL_ONE_ROWS = 100_000
@@ -50,6 +51,12 @@ def check_level_one(rows: int, columns: int) -> None:
             f"{size(8 * rows * columns)}, and the limit is {size(LEVEL_ONE_BYTES)}. "
             f"Set level_one_rows={LEVEL_ONE_BYTES // (8 * columns)} or less, or use fewer subsets."
         )
+
+
+def check_multinomial(columns: int, n_classes: int) -> None:
+    """The "linear" metalearner solves for all of its coefficients at once."""
+    what = 'coefficients (models x classes x classes) for final_estimator="linear"'
+    check(columns * n_classes, MULTINOMIAL_COEFFICIENTS, what, 'Use "nonnegative".')
 
 
 def evaluation_rows(columns: int, row_cells: int, level_one_rows: int) -> int:

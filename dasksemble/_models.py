@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from dasksemble._kernels import linear, trees
+from dasksemble._learners import apply_steps
 from dasksemble._rows import Picked, numeric, take
+from dasksemble.scaling import ScaledClassifier, ScaledRegressor
 
 Bounds = tuple[float, float] | None
 
@@ -45,23 +47,31 @@ class _Model:
     work = 0  # rows x trees asked of all models in this process
 
     def __init__(self, model: Any, present: np.ndarray | None, n_classes: int) -> None:
-        self.front, self.model, self.present, self.n_classes = None, model, present, n_classes
-        if type(model) is Pipeline and len(model) > 1 and trees.count(model[-1]):
-            self.front, self.model = model[:-1], model[-1]
+        self.model, self.present, self.n_classes = model, present, n_classes
+        self.front: list[tuple[str, Any]] = []
+        self.unscale: Callable[[np.ndarray], np.ndarray] = np.asarray
+        front, last = [], model
+        if type(model) is Pipeline:
+            front, last = model.steps[:-1], model.steps[-1][1]
+        core = last.estimator if type(last) in (ScaledRegressor, ScaledClassifier) else last
+        if trees.count(core):
+            self.front, self.model = front, core
+            if type(last) is ScaledRegressor:
+                self.unscale = last.unscale
         self.trees, self.calls, self.rows = trees.count(self.model), 0, 0
         self.packed: trees.Packed | None = None
         self._lock = threading.Lock()
 
     def __call__(self, X: Any) -> np.ndarray:
         # The copies are for learners that overwrite their input.
-        if self.front is not None:
-            X = self.front.transform(X.copy())
+        if self.front:
+            X = apply_steps(self.front, X.copy())
         elif isinstance(X, Picked):
             X = X.copy()
         matrix = numeric(X) if self.trees else None
         if matrix is not None and self._is_packed(X, matrix) and self._is_plain(matrix):
-            return self._from_packed(matrix)
-        return public_prediction(self.model, X.copy(), self.present, self.n_classes)
+            return self.unscale(self._from_packed(matrix))
+        return self.unscale(public_prediction(self.model, X.copy(), self.present, self.n_classes))
 
     def _from_packed(self, matrix: np.ndarray) -> np.ndarray:
         assert self.packed is not None
@@ -69,8 +79,11 @@ class _Model:
         return raw if self.present is None else all_classes(raw, self.present, self.n_classes)
 
     def _is_plain(self, matrix: np.ndarray) -> bool:
-        """Whether X has the right width, and no value that a forest would refuse."""
-        if matrix.shape[1] != self.model.n_features_in_:
+        """Whether X has the right width, and no value that the model would round or refuse."""
+        if matrix.shape[1] != self.model.n_features_in_ or matrix.itemsize > 8:
+            return False
+        # LightGBM reads an array of integers in single precision, but not a frame of them.
+        if matrix.dtype.kind in "iu" and not -(2**24) <= matrix.min() <= matrix.max() <= 2**24:
             return False
         assert self.packed is not None
         if self.packed.dtype is np.float64:

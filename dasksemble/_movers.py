@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,33 +11,66 @@ import pandas as pd
 import pyarrow as pa
 
 from dasksemble._rows import Rows, numeric, positions_by_code
+from dasksemble._schema import has_columns
+
+Dtypes = dict[Hashable, Any]
 
 
 def _pieces(rows: Rows, column: str, size: int) -> Iterator[bytes]:
     """The rows of each subset, pickled; no bytes for a subset with no rows."""
     names = None
     if isinstance(rows.X, pd.DataFrame):
+        X = _without_levels(rows.X)
         # There are chunks x subsets pieces, and each block of a frame is slow to cut and pickle.
-        if rows.X.dtypes.nunique() == 1 and (matrix := numeric(rows.X)) is not None:
-            names, rows = list(rows.X.columns), Rows(np.ascontiguousarray(matrix), rows.columns)
+        if X.dtypes.nunique() == 1 and (matrix := numeric(X)) is not None:
+            names, rows = list(X.columns), Rows(np.ascontiguousarray(matrix), rows.columns)
         else:
-            rows = Rows(rows.X.copy(), rows.columns)  # one block per dtype
+            rows = Rows(X.copy(), rows.columns)  # one block per dtype
     for index in positions_by_code(rows.columns[column], size):
         yield pickle.dumps((rows.take(index), names), protocol=5) if len(index) else b""
 
 
-def _join(pieces: Iterable[Any]) -> Rows:
+def level_dtypes(X: Any, categories: Dtypes) -> Dtypes:
+    """The dtypes that hold a list of levels: the categoricals, and Arrow's dictionaries."""
+    dtypes = X.dtypes.items() if has_columns(X) else ()
+    return {name: dtype for name, dtype in dtypes if _is_dictionary(dtype)} | categories
+
+
+def _is_dictionary(dtype: Any) -> bool:
+    return isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype)
+
+
+def _without_levels(X: pd.DataFrame) -> pd.DataFrame:
+    """Every piece would carry all levels of a column, so only its codes or values move."""
+    X = X.copy(deep=False)
+    for name, dtype in X.dtypes.items():
+        if isinstance(dtype, pd.CategoricalDtype):
+            X[name] = X[name].cat.codes
+        elif _is_dictionary(dtype):
+            X[name] = X[name].astype(pd.ArrowDtype(dtype.pyarrow_dtype.value_type))
+    return X
+
+
+def _join(pieces: Iterable[Any], levels: Dtypes) -> Rows:
     loaded = [pickle.loads(piece) for piece in pieces if len(piece)]
     if not loaded:
         raise ValueError("A subset has no rows. Use fewer subsets.")
     if all(names is not None for _, names in loaded):
-        rows = Rows.concat([piece for piece, _ in loaded])
-        return _framed(rows, loaded[0][1])
-    return Rows.concat([_framed(*each) for each in loaded])
+        rows = _framed(Rows.concat([piece for piece, _ in loaded]), loaded[0][1])
+    else:
+        rows = Rows.concat([_framed(*each) for each in loaded])
+    for name, dtype in levels.items():
+        if isinstance(dtype, pd.CategoricalDtype):
+            rows.X[name] = pd.Categorical.from_codes(rows.X[name], dtype=dtype)
+        elif name in rows.X:
+            rows.X[name] = rows.X[name].astype(dtype)
+    return rows
 
 
 def _framed(rows: Rows, names: list[Any] | None) -> Rows:
-    return Rows(pd.DataFrame(rows.X, columns=names, copy=False), rows.columns) if names else rows
+    if not names:
+        return rows
+    return Rows(pd.DataFrame(rows.X, columns=pd.Index(names), copy=False), rows.columns)
 
 
 def write_scratch(rows: Rows, column: str, size: int, path: str) -> None:
@@ -58,8 +91,8 @@ def write_scratch(rows: Rows, column: str, size: int, path: str) -> None:
         ) from error
 
 
-def read_scratch(subset: int, prefix: str, count: int, _barrier: None) -> Rows:
-    return _join(_read_piece(f"{prefix}-{number}", subset) for number in range(count))
+def read_scratch(subset: int, prefix: str, count: int, _barrier: None, levels: Dtypes) -> Rows:
+    return _join((_read_piece(f"{prefix}-{number}", subset) for number in range(count)), levels)
 
 
 def _read_piece(path: str, subset: int) -> bytes:
@@ -84,6 +117,6 @@ def pack(rows: Rows, column: str, size: int, number: int) -> pd.DataFrame:
     return messages(list(_pieces(rows, column, size)), number)
 
 
-def unpack(frame: pd.DataFrame) -> Rows:
+def unpack(frame: pd.DataFrame, levels: Dtypes) -> Rows:
     payload = pa.array(frame["rows"].array)
-    return _join([payload[i].as_buffer() for i in np.argsort(frame["chunk"].to_numpy())])
+    return _join([payload[i].as_buffer() for i in np.argsort(frame["chunk"].to_numpy())], levels)

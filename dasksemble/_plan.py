@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dasksemble._folds import Fold
 from dasksemble._models import Bounds
+from dasksemble._parsing import Reading
 from dasksemble._rows import Where, derive_seed
 from dasksemble._subsets import Leaves, Subset
 
@@ -35,9 +36,12 @@ class Plan:
     folds: dict[Where, list[Fold]]  # per context; the filters include the context and the sample
     final: Where  # the rows that final models train on
     level_one_rows: int
-    bounds: Bounds
+    bounds: Bounds  # with clip=True, the range of all y, which fits that contexts share keep to
+    y_ranges: dict[Where, tuple[float, float]]  # and the range within each context
     leaves: Leaves | None  # the tree of supervised subsets
     may_fail: bool  # whether this ensemble, or one around it, drops what fails
+    is_built_in: bool  # whether all learners are from the built-in library
+    readings: dict[Hashable, Reading]  # how encoders read the raw columns, if any do
 
 
 def assign(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -23,18 +23,23 @@ from dasksemble._inputs import Table
 from dasksemble._learners import (
     Ensemble,
     check_learners,
+    fresh,
     has_out_of_bag,
+    is_built_in,
     is_frozen,
     named,
-    seeded,
-    seeded_splitter,
+    table_encoder_of,
 )
 from dasksemble._parameters import check_parameters, ensembles_in, is_count, is_splitter, is_word
+from dasksemble._parsing import Reading
 from dasksemble._partition import Deal, Layout
 from dasksemble._plan import Plan, assign
-from dasksemble._rows import Where, both, derive_seed, matches, only
+from dasksemble._rows import Rows, Where, both, derive_seed, matches, only
 from dasksemble._scheduler import Scheduler
+from dasksemble._seeds import seeded, seeded_splitter
 from dasksemble._subsets import Clusters, Leaves, Subset, is_clusterer, sample_rows
+from dasksemble._survey import Surveys, decide, survey
+from dasksemble.encoding import TableEncoder
 from dasksemble.library import default_library
 
 
@@ -70,9 +75,10 @@ class Planner:
 
     def __init__(self, ensemble: Any, X: Any, arguments: Mapping[str, Any]) -> None:
         check_parameters(ensemble)
+        self.ensemble = ensemble
         self.classify = is_classifier(ensemble)
         self.table = table = Table(X, arguments, Scheduler(ensemble.verbose))
-        table.refuse_target_among_features()
+        table.check_pairing(fitting=True)
         nest = list(ensembles_in(ensemble))["subset" in table.arguments :]
         splitting = {path: getattr(each, "subsets", 1) for path, each in nest}
         table.by_partition = any(is_word(how, "partitions") for how in splitting.values())
@@ -87,11 +93,33 @@ class Planner:
         if ensemble.random_state is None:
             self.seed = self._settled(self.seed, "seed")
         self.unseen: Where = ()  # the rows whose y has had no say in any subset
+        self.readings: dict[Hashable, Reading] = {}
+        if any(map(_reads_raw_columns, dict(ensembles_in(ensemble)).values())):
+            self.readings = self._read_columns()
+        if not _leaves_columns_to_encoders(ensemble):
+            self.census.schema.note_families(table.X)
         for path, how in splitting.items():
             if is_word(how, "supervised") or is_clusterer(how):
                 table.derived[f"{path}learned_subset"] = self._learn_subsets(how, path)
         if table.derived:
             self.layout.census = Census(table, self.classify, bool(self.store), self.census.schema)
+
+    def _read_columns(self) -> dict[Hashable, Reading]:
+        """Decide, once and from all rows, how the built-in encoders read each column."""
+        table = self.table
+        if self.census.is_sparse or table.X.ndim != 2:
+            return {}
+        if table.memory is not None:
+            return decide([survey(table.memory.X)])
+        return decide(table.map_chunks("survey", _survey_chunk, None, features=True))
+
+    def _with_readings(self, learner: Any) -> Any:
+        encoder = table_encoder_of(learner)
+        if encoder is None or encoder.readings or not self.readings:
+            return learner
+        learner = fresh(learner)
+        cast(TableEncoder, table_encoder_of(learner)).set_params(readings=self.readings)
+        return learner
 
     def _learn_subsets(self, how: Any, path: str) -> Clusters | Leaves:
         census, table, supervised = self.census, self.table, isinstance(how, str)
@@ -108,7 +136,7 @@ class Planner:
             return Clusters(seeded(how, seed, "subsets"), sample, whole)
         self.unseen = both(self.unseen, only(column, 0))
         needed = math.ceil(census.n * census.row_cells / _limits.SUBSET_CELLS)
-        return Leaves(sample, self.classify, needed, seed)
+        return Leaves(sample, self.classify, needed, seed, self.readings)
 
     def _settled(self, value: int, *key: Any) -> int:
         """A choice that a checkpoint keeps, so that a repeated fit makes it the same way."""
@@ -131,6 +159,8 @@ class Planner:
             rarest = census.class_shares.min() if n_classes else 1
             limit = _limits.auto_level_one_rows(columns, 8 * (census.schema.width or 1), rarest)
             limit = self._settled(limit, "level_one_rows", seed, scope.path, len(subsets))
+        if is_word(ensemble.final_estimator, "linear") and n_classes > 2:
+            _limits.check_multinomial(columns, n_classes)
         folds, final, validated = self._folds(ensemble.cv, scope, deal, limit)
         rows = census.n * scope.share * validated
         self._check_level_one(int(min(rows, limit)), columns)
@@ -162,12 +192,31 @@ class Planner:
                     may_fail=may_fail,
                 )
                 member.nested = self.plan(member.estimator, inner)
-        bounds = census.y_range if getattr(ensemble, "clip", False) else None
+        clip = getattr(ensemble, "clip", False)
         learned = self.table.derived.get(subsets[0].column or "")
         leaves = learned if isinstance(learned, Leaves) else None
         template = copy.copy(ensemble)
         template.__dict__ = ensemble.get_params(deep=False)
-        return Plan(template, seed, members, folds, final, int(limit), bounds, leaves, may_fail)
+        return Plan(
+            template=template,
+            seed=seed,
+            members=members,
+            folds=folds,
+            final=final,
+            level_one_rows=int(limit),
+            bounds=census.y_range if clip else None,
+            y_ranges=self._y_ranges(scope.contexts) if clip else {},
+            leaves=leaves,
+            may_fail=may_fail,
+            is_built_in=all(is_built_in(learner) for _, learner in learners),
+            readings=self.readings,
+        )
+
+    def _y_ranges(self, contexts: Sequence[Where]) -> dict[Where, tuple[float, float]]:
+        if list(contexts) == [()]:
+            return {(): self.census.y_range}
+        ranges = Blocks(self.table, self.layout, features=False).y_ranges(contexts)
+        return dict(zip(contexts, ranges, strict=True))
 
     def _rows_are_exchangeable(self, scope: Scope) -> bool:
         """Whether a forest's out-of-bag rows are as good as a fold."""
@@ -190,7 +239,7 @@ class Planner:
         check_learners(learners + others, census.classes, weighted)
         if is_word(final, "auc") and len(census.class_shares) > 2:
             raise ValueError('final_estimator="auc" needs two classes. Use "nonnegative".')
-        return learners
+        return [(name, self._with_readings(learner)) for name, learner in learners]
 
     def _subsets(self, ensemble: Any, scope: Scope) -> tuple[list[Subset], Deal]:
         """The subsets, and the deal that the folds have to join."""
@@ -338,6 +387,25 @@ class Planner:
                         f"{fold.name}, which leaves none to train on. Merge small subsets or "
                         "partitions, or spread each over two or more folds and groups."
                     )
+
+
+def _reads_raw_columns(ensemble: Any) -> bool:
+    """Whether a `TableEncoder` of this ensemble gets X as it is."""
+    if ensemble.estimators is None or is_word(getattr(ensemble, "subsets", 1), "supervised"):
+        return True
+    return any(table_encoder_of(learner) for _, learner in named(ensemble.estimators))
+
+
+def _leaves_columns_to_encoders(estimator: Any) -> bool:
+    """Whether only `TableEncoder` sees X, and so can read a column that comes in another form."""
+    if not isinstance(estimator, Ensemble):
+        return table_encoder_of(estimator) is not None
+    learners = [] if estimator.estimators is None else named(estimator.estimators)
+    return not estimator.passthrough and all(_leaves_columns_to_encoders(e) for _, e in learners)
+
+
+def _survey_chunk(rows: Rows, _number: int, _shared: None) -> Surveys:
+    return survey(rows.X)
 
 
 def _nodes(tree: Leaves, leaves: Sequence[Subset]) -> list[Subset]:

@@ -2,29 +2,46 @@
 
 from __future__ import annotations
 
+import operator
+import re
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any
 
-import dask.threaded
 import numpy as np
 import pandas as pd
 from dask.task_spec import Task
 from scipy import sparse
 from sklearn import config_context, get_config
+from sklearn.pipeline import Pipeline
 
 from dasksemble._collections import by_rows, is_lazy, map_rows
 from dasksemble._models import Models, public_prediction
 from dasksemble._rows import take
-from dasksemble._scheduler import local_cores
+from dasksemble._scheduler import local_cores, run_on_threads
 from dasksemble._schema import Schema, as_features, has_columns
-from dasksemble._threads import inside_task, limit_threads
+from dasksemble._threads import inside_task, limit_threads, survived_fork
 from dasksemble.leafwise import Leafwise
 from dasksemble.metalearners import _Weighted
+from dasksemble.scaling import Scaled
 
 _BATCH_ROWS = 2**16
 _THREADED_ROWS = 2**12
+
+
+def plain_names(columns: Sequence[str], features: Sequence[Hashable] | None) -> list[str]:
+    """Level-one names that LightGBM and XGBoost accept, and that no feature has."""
+    taken = set(map(str, features or ()))
+    names = []
+    for column in columns:
+        name = re.sub(r'[\[\]{}<>:,"]+', "_", column.removesuffix("]"))
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        names.append(name)
+    return names
 
 
 def metalearner_input(Z: np.ndarray, names: Sequence[str], features: Any) -> Any:
@@ -50,6 +67,7 @@ class Predictor:
         self.n_classes = 0 if self.classes is None else len(self.classes)
         self.columns = list(ensemble.level_one_.columns)
         self.bounds, self.passthrough = state["bounds"], state["passthrough"]
+        self.passthrough_names = state["passthrough_names"]
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k not in ("_all", "_weighted")}
@@ -87,7 +105,7 @@ class Predictor:
             Z = Z.reshape(len(Z), -1, *([self.n_classes] if self.n_classes > 2 else []))
             return self._clip(self.final.combine(Z, self.final.route(X), self.n_classes))
         Z = Z.reshape(len(Z), -1)
-        inputs = metalearner_input(Z, self.columns, X if self.passthrough else None)
+        inputs = metalearner_input(Z, self.passthrough_names, X if self.passthrough else None)
         return self._clip(public_prediction(self.final, inputs, self.final_present, self.n_classes))
 
     def _clip(self, prediction: np.ndarray) -> np.ndarray:
@@ -118,10 +136,13 @@ class Predictor:
     def in_task(self, method: str, config: dict[str, Any], X: Any) -> np.ndarray:
         """`config` is the caller's scikit-learn configuration, which is local to its thread."""
         with inside_task(), limit_threads(1), config_context(**config):
-            return self._in_batches(method, self.schema.conform(as_features(X)), 1)
+            return self._in_batches(method, as_features(X), 1)
 
     def _in_batches(self, method: str, X: Any, cores: int) -> np.ndarray:
-        n, function = X.shape[0], getattr(self, method)
+        def function(rows: Any) -> np.ndarray:
+            return getattr(self, method)(self.schema.match_families(self.schema.conform(rows)))
+
+        n = X.shape[0]
         batch = min(_BATCH_ROWS, max(2**24 // len(self.columns), _THREADED_ROWS))
         if n <= (_THREADED_ROWS if cores > 1 else batch):
             return function(X)
@@ -132,7 +153,7 @@ class Predictor:
         task = partial(self.in_task, method, get_config())
         graph = {i: Task(i, task, rows) for i, rows in enumerate(batches)}
         with limit_threads(1):
-            parts = dask.threaded.get(graph, list(graph), num_workers=cores, callbacks=[])
+            parts = run_on_threads(graph, list(graph), cores, callbacks=[])
         return np.concatenate(parts)
 
     def __call__(self, method: str, X: Any) -> Any:
@@ -141,7 +162,8 @@ class Predictor:
         if not is_lazy(X):
             X = as_features(X)
             self.schema.check(X, self.owner)
-            return self._in_batches(method, self.schema.conform(X), local_cores())
+            with limit_threads(1) if survived_fork() else nullcontext():
+                return self._in_batches(method, X, local_cores())
         self.schema.check(X, self.owner)
         if self.schema.names is not None and has_columns(X):
             X = X[self.schema.names]
@@ -150,13 +172,46 @@ class Predictor:
         return map_rows(X, partial(self.in_task, method, get_config()), dtype, columns)
 
 
+def _parts(model: Any) -> Iterator[Any]:
+    """A model, and those inside it that a kernel may read."""
+    yield model
+    if isinstance(model, Pipeline):
+        for _, step in model.steps:
+            yield from _parts(step)
+    elif isinstance(model, Scaled):
+        yield model.estimator
+
+
+class _Snapshot:
+    """The attributes of an ensemble's models. Fitting one again replaces some of them."""
+
+    def __init__(self, ensemble: Any) -> None:
+        self.objects: list[object] = []
+        self.coefficients: list[bytes] = []  # these may also be edited in place
+        for model in [ensemble.final_estimator_, *ensemble.estimators_]:
+            for part in _parts(model):
+                attributes = getattr(part, "__dict__", {})
+                self.objects += [part, *attributes.values()]
+                for name in ("coef_", "intercept_", "weights_"):
+                    if isinstance(values := attributes.get(name), np.ndarray):
+                        self.coefficients.append(values.tobytes())
+
+    def equals(self, other: _Snapshot) -> bool:
+        return (
+            len(self.objects) == len(other.objects)
+            and all(map(operator.is_, self.objects, other.objects))
+            and self.coefficients == other.coefficients
+        )
+
+
 # Kept apart from the ensembles, so that nothing compiled enters a pickle.
-_predictors: weakref.WeakKeyDictionary[Any, Predictor] = weakref.WeakKeyDictionary()
+_predictors: weakref.WeakKeyDictionary[Any, tuple[_Snapshot, Predictor]]
+_predictors = weakref.WeakKeyDictionary()
 
 
 def predictor_of(ensemble: Any) -> Predictor:
-    known = _predictors.get(ensemble)
-    models = ensemble.estimators_
-    if known is None or known.final is not ensemble.final_estimator_ or known.estimators != models:
-        known = _predictors[ensemble] = Predictor(ensemble)
-    return known
+    """The predictor of an earlier call, with its packed trees, unless a model has changed."""
+    snapshot, known = _Snapshot(ensemble), _predictors.get(ensemble)
+    if known is None or not snapshot.equals(known[0]):
+        known = _predictors[ensemble] = snapshot, Predictor(ensemble)
+    return known[1]

@@ -1,20 +1,20 @@
 """With no client, spread fits that hold the GIL over processes.
 
 Dask's threads still schedule everything; one that has such a fit waits on a loky process, which
-needs no ``__main__`` guard. Processes take a second to start, so short jobs never use them.
+needs no ``__main__`` guard. Processes take a second to start, so short jobs never use them. The
+user's own code never goes there.
 """
 
 from __future__ import annotations
 
 import multiprocessing
 import os
-import sys
+import signal
 import threading
 import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
-from pickle import PicklingError
 from typing import Any
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
@@ -22,6 +22,9 @@ from sklearn.feature_selection import SelectFromModel
 from sklearn.pipeline import Pipeline
 
 from dasksemble._learners import FORESTS, library_of
+from dasksemble._scheduler import crash_error
+from dasksemble._user_code import is_library_only
+from dasksemble.scaling import Scaled
 
 _PATIENCE = 0.4  # seconds that fits may queue for the GIL before processes are started
 _IDLE_SECONDS = 120
@@ -32,6 +35,7 @@ _QUICK_MODULES = (
 )
 _LARGE_CELLS = 2**16
 _NATIVE_MODULES = ("sklearn.linear_model.", "sklearn.tree.", "sklearn.svm.", "sklearn.neighbors.")
+_FIRST_PROCESS = os.getpid()
 
 
 def holds_gil(estimator: Any, cells: float) -> bool:
@@ -40,7 +44,7 @@ def holds_gil(estimator: Any, cells: float) -> bool:
         steps = [step for _, step in estimator.steps]
         quick = [step for step in steps if type(step).__module__ in _QUICK_MODULES]
         return any(holds_gil(step, cells) for step in steps if step not in quick)
-    if type(estimator) is SelectFromModel:
+    if isinstance(estimator, SelectFromModel | Scaled):
         return holds_gil(estimator.estimator, cells)
     native = (
         type(estimator) in FORESTS
@@ -51,57 +55,80 @@ def holds_gil(estimator: Any, cells: float) -> bool:
 
 
 def is_possible() -> bool:
-    return multiprocessing.parent_process() is None  # a pool's worker shares the cores already
+    """False in a pool's worker or a forked server, which shares the cores already."""
+    return multiprocessing.parent_process() is None and os.getpid() == _FIRST_PROCESS
 
 
 class _Pool:
-    """The processes, kept for the next fit until they have been idle for a while."""
+    """The processes. One fit at a time uses them, and leaves them running for the next."""
 
-    current: _Pool | None = None
-    lock = threading.Lock()
+    in_use = threading.Lock()
+    current: _Pool | None = None  # the pool that the last fit left running
 
     def __init__(self, size: int) -> None:
         # Our own executor: joblib resizes and shuts down the reusable one.
-        self.executor = ProcessPoolExecutor(size, timeout=_IDLE_SECONDS, initializer=_prepare)
-        self.size, self.started = size, self.executor.submit(int)
-        self.last_used, self.born = time.monotonic(), time.time()
-        self.place = os.getcwd(), list(sys.path)
-
-    def is_stale(self) -> bool:
-        """Whether the processes may hold other code than this one, as after a reload."""
-        files = (getattr(m, "__dict__", {}).get("__file__") for m in list(sys.modules.values()))
-        installed = sys.prefix, sys.base_prefix
-        own = (file for file in files if isinstance(file, str) and not file.startswith(installed))
-        edited = any(os.path.exists(file) and os.path.getmtime(file) > self.born for file in own)
-        return edited or self.place != (os.getcwd(), sys.path)
+        self.executor = ProcessPoolExecutor(
+            size, timeout=_IDLE_SECONDS, initializer=_serve, initargs=(os.getpid(),)
+        )
+        self.size = size
+        self.last_used = time.monotonic()
+        self.started = self.executor.submit(int)
 
     @classmethod
-    def warm(cls, size: int) -> _Pool | None:
+    def is_warm(cls, size: int) -> bool:
         pool = cls.current
-        usable = pool and pool.size == size and time.monotonic() - pool.last_used < _IDLE_SECONDS
-        return pool if usable else None
+        if pool is None or pool.size != size:
+            return False
+        return time.monotonic() - pool.last_used < _IDLE_SECONDS
+
+    @classmethod
+    def take(cls, size: int) -> _Pool | None:
+        """The running pool or a new one; None while another fit has it."""
+        if not cls.in_use.acquire(blocking=False):
+            return None
+        pool = cls.current if cls.is_warm(size) else None
+        cls.current = None
+        try:
+            if pool is not None:
+                pool.started = pool.executor.submit(int)
+        except BrokenProcessPool:  # a process was killed while it was idle
+            pool = None
+        return pool or cls(size)
+
+    def is_ready(self) -> bool:
+        return self.started.done() and self.started.exception() is None
+
+    def give_back(self, stop: bool) -> None:
+        if stop:
+            self.executor.shutdown(wait=False, kill_workers=True)
+        else:
+            self.last_used = time.monotonic()
+            _Pool.current = self
+        _Pool.in_use.release()
 
 
 class Lanes:
     """One fit at a time runs in this process until the pool is up; then all run there."""
 
     def __init__(self, size: int) -> None:
-        self.size, self.waited = size, 0.0
+        self.size = size
+        self.waited = 0.0
         self._pool: _Pool | None = None
+        self._closed = False
+        self._state = threading.Lock()
         self._here = threading.Lock()
-        self._running: set[Future[Any]] = set()
+        self._running: dict[Future[Any], str] = {}  # the learner of each fit in the pool
         self._warned: dict[Any, Any] = {}
 
-    def _started_pool(self) -> _Pool | None:
-        with _Pool.lock:
-            warm = _Pool.warm(self.size)
-            if self._pool is None and self.waited >= (_PATIENCE / 8 if warm else _PATIENCE):
-                reuse = warm and not warm.is_stale()
-                self._pool = _Pool.current = warm if reuse else _Pool(self.size)
-        return self._pool if self._pool and self._pool.started.done() else None
+    def _ready_pool(self) -> _Pool | None:
+        with self._state:
+            patience = _PATIENCE / 8 if _Pool.is_warm(self.size) else _PATIENCE
+            if self._pool is None and not self._closed and self.waited >= patience:
+                self._pool = _Pool.take(self.size)
+            return self._pool if self._pool and self._pool.is_ready() else None
 
-    def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        while not (pool := self._started_pool()):
+    def __call__(self, learner: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        while not (pool := self._ready_pool()):
             start = time.monotonic()
             free = self._here.acquire(timeout=0.02)
             self.waited += (time.monotonic() - start) / (self.size - 1)
@@ -110,35 +137,45 @@ class Lanes:
                     return function(*arguments)
                 finally:
                     self._here.release()
-        future = None
-        try:
-            self._running.add(future := pool.executor.submit(_with_warnings, function, *arguments))
-            result, caught = future.result()
-        except PicklingError:  # a learner that can't leave this process
+        if not is_library_only(arguments):  # rows and labels can hold the user's objects too
             return function(*arguments)
-        except BrokenProcessPool:
-            _Pool.current = None
-            raise
-        finally:
-            self._running.discard(future)
-            pool.last_used = time.monotonic()
+        try:
+            future = pool.executor.submit(_with_warnings, os.getcwd(), function, *arguments)
+            self._running[future] = learner
+            result, caught = future.result()
+        except BrokenProcessPool as error:
+            raise crash_error([learner, *self._running.copy().values()]) from error
+        del self._running[future]
         for text, category, filename, line in caught:
             warnings.warn_explicit(text, category, filename, line, registry=self._warned)
         return result
 
     def close(self) -> None:
-        """Stop any fits that an error or Ctrl-C has left running."""
-        self.waited = -float("inf")
-        if self._pool and self._running:
-            _Pool.current = None
-            self._pool.executor.shutdown(wait=False, kill_workers=True)
+        """Hand the pool on, or stop it if an error or Ctrl-C has left fits running."""
+        with self._state:
+            self._closed = True
+            if self._pool:
+                self._pool.give_back(stop=not all(fit.done() for fit in self._running.copy()))
+                self._pool = None
 
 
-def _prepare() -> None:
-    """Unpickling this function imports the package, which is what takes the time."""
+def _serve(driver: int) -> None:
+    """Prepare a process of the pool. Unpickling this has imported the package already."""
+
+    def end_with_driver() -> None:
+        while os.getppid() == driver:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process of a terminal
+    if os.name == "posix":
+        threading.Thread(target=end_with_driver, daemon=True).start()
 
 
-def _with_warnings(function: Callable[..., Any], *arguments: Any) -> tuple[Any, list[Any]]:
+def _with_warnings(
+    folder: str, function: Callable[..., Any], *arguments: Any
+) -> tuple[Any, list[Any]]:
+    os.chdir(folder)  # a learner's parameters may hold relative paths
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
         result = function(*arguments)

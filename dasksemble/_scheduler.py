@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import sys
+import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import dask
@@ -18,8 +20,56 @@ from dask.local import get_sync
 from dask.optimization import cull
 from dask.system import CPU_COUNT
 
-from dasksemble._collections import Graph, Key
-from dasksemble._threads import is_inside_task
+from dasksemble._collections import Annotations, Graph, Key, annotated
+from dasksemble._threads import allowed_threads, is_inside_task
+
+_WAITING = "dasksemble: {}; waiting for one."
+
+
+class WorkerDiedError(RuntimeError):
+    """The process that ran a task died. `key` is that task."""
+
+    key: Key = None
+
+
+def crash_error(learners: Iterable[str]) -> WorkerDiedError:
+    names = " or ".join(sorted(set(map(repr, learners))))
+    return WorkerDiedError(
+        f"A worker process died while it fitted the learner {names}. Either it ran out of "
+        "memory, which more subsets or more memory would cure, or that learner crashed."
+    )
+
+
+def run_on_threads(graph: Graph, keys: list[Key], threads: int, callbacks: list[Any]) -> list[Any]:
+    """Dask's threaded scheduler, but not on its standing threads, which a fork leaves dead."""
+    own = ThreadPoolExecutor(threads)
+    try:
+        pool = dask.config.get("pool", None) or own
+        return list(dask.threaded.get(graph, keys, pool=pool, callbacks=callbacks))
+    finally:
+        own.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def _watching_workers(client: Any) -> Iterator[None]:
+    """Say so when the last worker leaves, since Dask then waits in silence."""
+    finished = threading.Event()
+
+    def watch() -> None:
+        had_workers = True
+        while not finished.wait(2) and client.status == "running":
+            with suppress(OSError, RuntimeError):  # the client may be closing
+                has_workers = bool(client.nthreads())
+                if had_workers and not has_workers:
+                    message = _WAITING.format("all workers have left the cluster")
+                    print(message, file=sys.stderr, flush=True)
+                had_workers = has_workers
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()
 
 
 def _on_worker() -> bool:
@@ -48,6 +98,7 @@ class Scheduler:
     is_default : whether the user has chosen no scheduler, which leaves the choice to us.
     shares_memory : whether tasks run in this process.
     slots : the number of tasks that run at a time.
+    annotations : those of the input's tasks, such as the workers that may run them.
     """
 
     def __init__(self, verbose: bool | str = False) -> None:
@@ -63,6 +114,7 @@ class Scheduler:
         self.shares_memory = self.get in (dask.threaded.get, get_sync)
         self.slots = 1 if get is get_sync else local_cores()
         self.cores = local_cores()
+        self.annotations: Annotations = {}
         self._workers: list[dict[str, Any]] = []
         if self.client is not None:
             self._workers = self._wait_for_workers(self.client)
@@ -74,7 +126,7 @@ class Scheduler:
         demand = None
         while not (workers := client.scheduler_info(n_workers=-1)["workers"]):
             if demand is None:
-                message = "dasksemble: the cluster has no workers yet; waiting for the first."
+                message = _WAITING.format("the cluster has no workers yet")
                 print(message, file=sys.stderr, flush=True)
                 demand = client.submit(int, pure=False)  # wakes an adaptive cluster
             time.sleep(0.2)
@@ -97,7 +149,7 @@ class Scheduler:
             own = self.cores // math.ceil(min(tasks, self.slots) / len(self._workers))
         else:
             own = self.cores // min(tasks, self.slots)
-        own = max(own, 1)
+        own = max(own, 1) if self.client is not None else allowed_threads(max(own, 1))
         return own, self.cores if tasks <= 4 * self.slots else own
 
     def run(
@@ -121,15 +173,17 @@ class Scheduler:
 
             if self.client is not None:
                 wanted = pending if on_result else set()
-                return self._run_on_cluster(self.client, graph, keys, pending, wanted, arrived)
+                with _watching_workers(self.client):
+                    return self._run_on_cluster(self.client, graph, keys, pending, wanted, arrived)
             callbacks = [(None, None, None, arrived, None), *Callback.active]
-            options: dict[str, Any] = {"callbacks": callbacks}
             if self.get is dask.threaded.get:
-                options["num_workers"] = self.slots
-            return dict(zip(keys, self.get(graph, list(keys), **options), strict=True))
+                results = run_on_threads(graph, list(keys), self.slots, callbacks)
+            else:
+                results = self.get(graph, list(keys), callbacks=callbacks)
+            return dict(zip(keys, results, strict=True))
 
-    @staticmethod
     def _run_on_cluster(
+        self,
         client: Any,
         graph: Graph,
         keys: Sequence[Key],
@@ -137,13 +191,15 @@ class Scheduler:
         wanted: set[Key],
         arrived: Callable[[Key, Any], None],
     ) -> dict[Key, Any]:
-        from distributed import as_completed
+        from distributed import KilledWorker, as_completed
 
         results, kept = {}, set(keys)
         with warnings.catch_warnings():
             # In-memory data travels in the graph on purpose: scattered data dies with a worker.
             warnings.filterwarnings("ignore", "Sending large graph")
-            futures = client.get(graph, list(kept | watched), sync=False)
+            futures = client.get(
+                annotated(graph, self.annotations), list(kept | watched), sync=False
+            )
         try:
             for batch in as_completed(futures, loop=client.loop).batches():
                 fetch = [
@@ -157,6 +213,13 @@ class Scheduler:
                     if future.key in wanted:
                         future.release()
                 results.update({key: values[key] for key in values.keys() & kept})
+        except KilledWorker as error:
+            died = WorkerDiedError(
+                f"Workers kept dying while they ran the task {error.task!r}. They may need more "
+                "memory, or smaller chunks."
+            )
+            died.key = error.task
+            raise died from error
         finally:
             for future in futures:
                 future.release()

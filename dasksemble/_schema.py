@@ -13,6 +13,8 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
+from dasksemble import _parsing
+
 # scikit-learn's encoders and imputers take NaN for a missing string, but not pd.NA.
 _STRING = pd.StringDtype(na_value=np.nan)
 
@@ -61,6 +63,11 @@ def as_column(values: Any, name: str) -> np.ndarray:
     if sparse.issparse(values):
         raise TypeError(f"{name} is sparse. Pass a dense array with one value per row.")
     values = np.asarray(values)
+    if values.dtype.names:
+        raise TypeError(
+            f"{name} is a structured array with the fields {values.dtype.names}, as survival "
+            "models take. Pass one number or label per row."
+        )
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim != 1:
@@ -99,13 +106,71 @@ def _is_na_string(dtype: Any) -> bool:
     return isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA
 
 
+_OBJECT_FAMILIES = {
+    "string": "text",
+    **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "boolean"], "number"),
+}
+
+
+def value_family(values: Any, dtype: Any) -> str | None:
+    """What a column holds: numbers, text, dates and so on. None if that is unknown or mixed."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        is_unknown = list(dtype.categories[:2]) == ["__UNKNOWN_CATEGORIES__"]  # Dask's mark
+        return None if is_unknown else value_family(dtype.categories, dtype.categories.dtype)
+    if dtype == np.dtype(object):
+        return None if values is None else _OBJECT_FAMILIES.get(pd.api.types.infer_dtype(values))
+    family = _parsing.family(dtype)
+    is_other = family in ("text", "category") and not pd.api.types.is_string_dtype(dtype)
+    return None if is_other else family
+
+
 @dataclass
 class Schema:
-    """The features that the learners were given."""
+    """The features that the learners were given.
+
+    Attributes
+    ----------
+    families : what each named column held. It is empty if every learner reads raw columns itself.
+    is_sparse : whether X was a sparse matrix, if that is known.
+    """
 
     width: int | None  # None for a single column of text
     names: list[Hashable] | None = None
     categories: dict[Hashable, pd.CategoricalDtype] = field(default_factory=dict)
+    families: dict[Hashable, str] = field(default_factory=dict)
+    is_sparse: bool | None = None
+
+    def note_families(self, X: Any) -> None:
+        """Record what the columns of a pandas or Dask frame hold."""
+        names = set(self.names or ())
+        for name, dtype in X.dtypes.items() if names else ():
+            if name in names:
+                values = X[name] if isinstance(X, pd.DataFrame) and dtype == "O" else None
+                if family := value_family(values, self.categories.get(name, dtype)):
+                    self.families[name] = family
+
+    def match_families(self, X: Any) -> Any:
+        """Conformed rows to predict, if their columns hold what they did at fit.
+
+        Numbers that have become text are read back. No other change can be undone for sure.
+        """
+        for name, dtype in X.dtypes.items() if self.families else ():
+            fitted = self.families.get(name)
+            if fitted is None or (fitted == "number" and dtype.kind in "biuf"):
+                continue
+            column = X[name]
+            if isinstance(dtype, pd.CategoricalDtype):
+                if dtype == self.categories.get(name):
+                    continue
+                column = pd.Series(column.cat.remove_unused_categories().cat.categories.tolist())
+            given = value_family(column, column.dtype)
+            if given in (fitted, None) or not column.count():
+                continue
+            if (fitted, given) != ("number", "text") or name in self.categories:
+                _parsing.refuse_other_kind(name, fitted, given)
+            X = X.copy(deep=False)
+            X[name] = _parsing.read_numbers(name, column, {})
+        return X
 
     def check(self, X: Any, owner: str) -> None:
         """Refuse an X, lazy or not, that lacks the features."""
@@ -129,9 +194,15 @@ class Schema:
     def conform(self, X: Any) -> Any:
         """X with the training columns, in their order and with their levels."""
         if isinstance(X, pd.Series):
+            if isinstance(X.dtype, pd.CategoricalDtype):
+                X = pd.Series(np.asarray(X), X.index, name=X.name)
             return X.astype(_STRING) if _is_na_string(X.dtype) else X
+        # Learners take the two differently: XGBoost, for one, reads a sparse zero as missing.
+        if self.is_sparse is False and sparse.issparse(X):
+            X = X.toarray()
         if self.names is None:
-            return X.to_numpy() if isinstance(X, pd.DataFrame) else X
+            X = X.to_numpy() if isinstance(X, pd.DataFrame) else X
+            return sparse.csr_matrix(X) if self.is_sparse and not sparse.issparse(X) else X
         if not isinstance(X, pd.DataFrame):
             X = pd.DataFrame(X, columns=self.names).infer_objects()
         elif list(X.columns) != self.names:

@@ -41,6 +41,7 @@ def score(predictor: Predictor, X: Any, y: Any, sample_weight: Any) -> float:
     table = Table(X, {"y": y, "sample_weight": sample_weight}, Scheduler())
     if is_lazy(table.X):
         predictor.schema.check(table.X, predictor.owner)
+    table.check_pairing(fitting=False)
     if table.memory is not None:
         sums = [_sums(table.memory, predictor, partial(predictor, "predict"))]
     else:

@@ -44,6 +44,9 @@ class _Path:
 
     def solve(self, step: str | float) -> Fit:
         F, y, weight = self.data
+        if step == "constant":
+            _, intercept = self.loss(F[:, :1] * 0, y, weight, True).nonnegative()
+            return np.zeros(F.shape[1]), intercept
         if step in ("mean", "pooled"):
             pooled = np.stack([weighted_sum(F, mean) for mean in self.means], axis=1)
             problem = self.loss(pooled, y, weight, step == "pooled")
@@ -85,6 +88,10 @@ def shrunk_weights(
         return np.concatenate(losses)
 
     tried: dict[str | float, np.ndarray] = {step: held_out(step) for step in ("mean", "pooled")}
+    # The plain mean keeps the models' noise whole, so it has to show some skill first.
+    skill = held_out("constant") - tried["mean"]
+    if skill.mean() <= _margin(skill):
+        del tried["mean"]
     if F.shape[1] <= _MOST_FREE_WEIGHTS:
         previous = tried["pooled"]
         for strength in _STRENGTHS:
@@ -95,6 +102,9 @@ def shrunk_weights(
         tried["free"] = held_out("free")
     best = min(tried.values(), key=np.sum)
     excess = {step: losses - best for step, losses in tried.items()}
-    return whole.solve(
-        next(s for s, e in excess.items() if e.mean() <= 2 * e.std() / len(e) ** 0.5)
-    )
+    return whole.solve(next(step for step, e in excess.items() if e.mean() <= _margin(e)))
+
+
+def _margin(differences: np.ndarray) -> float:
+    """Two standard errors of their mean."""
+    return 2 * differences.std() / len(differences) ** 0.5

@@ -126,25 +126,44 @@ class LogLoss:
     def _derivatives(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient and Hessian, intercepts first."""
         gradient, hessian = np.zeros(len(theta)), np.zeros((len(theta), len(theta)))
+        add = self._add_binary if self.F.ndim == 2 else self._add_softmax
         step = max(2**19 // self.F[0].size, 64)
         for start in range(0, len(self.y), step):
             rows = slice(start, start + step)
-            F, y, weight = self.F[rows], self.y[rows], self.weight[rows]
-            if F.ndim == 2:
-                score = self._score(theta, rows)
-                p, q = special.expit(score), special.expit(-score)  # 1 - p would round to zero
-                design = np.column_stack([np.ones((len(y), self.n_free)), F])
-                gradient += (weight * np.where(y, -q, p)) @ design
-                design *= np.sqrt(weight * p * q)[:, None]
-            else:
-                p = special.softmax(self._score(theta, rows), axis=1)
-                free = np.tile(np.eye(F.shape[2], self.n_free), (len(y), 1, 1))
-                design = np.concatenate([free, F.transpose(0, 2, 1)], axis=2)
-                design -= p[:, None, :] @ design
-                gradient -= weight @ design[np.arange(len(y)), y]
-                design = (design * np.sqrt(weight[:, None] * p)[..., None]).reshape(-1, len(theta))
-            hessian += design.T @ design
+            add(rows, self._score(theta, rows), gradient, hessian)
         return gradient, hessian
+
+    def _add_binary(
+        self, rows: slice, score: np.ndarray, gradient: np.ndarray, hessian: np.ndarray
+    ) -> None:
+        y, weight = self.y[rows], self.weight[rows]
+        p, q = special.expit(score), special.expit(-score)  # 1 - p would round to zero
+        design = np.column_stack([np.ones((len(y), self.n_free)), self.F[rows]])
+        gradient += (weight * np.where(y, -q, p)) @ design
+        design *= np.sqrt(weight * p * q)[:, None]
+        hessian += design.T @ design
+
+    def _add_softmax(
+        self, rows: slice, score: np.ndarray, gradient: np.ndarray, hessian: np.ndarray
+    ) -> None:
+        """The intercepts' blocks have a closed form, so no row needs a classes x classes matrix."""
+        F, y, weight, k = self.F[rows], self.y[rows], self.weight[rows], self.n_free
+        p = special.softmax(score, axis=1)
+        p[p < 1e-100] = 0  # their products would be subnormal, which is slow
+        mass = weight[:, None] * p
+        centred = F - F @ p[:, :, None]  # rows x models x classes
+        gradient[k:] -= weight @ centred[np.arange(len(y)), :, y]
+        weighted = centred * mass[:, None, :]
+        hessian[k:, k:] += (weighted @ centred.transpose(0, 2, 1)).sum(axis=0)
+        if k:
+            gradient[:k] += mass.sum(axis=0) - np.bincount(y, weight, k)
+            cross = weighted.sum(axis=0)
+            hessian[k:, :k] += cross
+            hessian[:k, k:] += cross.T
+            # Each row of this block sums to zero, which gives its diagonal without cancellation.
+            pairs = mass.T @ p
+            np.fill_diagonal(pairs, 0)
+            hessian[:k, :k] += np.diag(pairs.sum(axis=1)) - pairs
 
     def _minimise(
         self, convex: bool, pools: np.ndarray | None, strength: float

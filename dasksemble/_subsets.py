@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from dasksemble._learners import library_of, weight_argument
+from dasksemble._parsing import Reading
 from dasksemble._rows import Rows, Where
 from dasksemble._threads import limit_threads
 from dasksemble.encoding import TableEncoder
@@ -105,11 +107,23 @@ class Leaves:
     subtrees : the candidates, each as the nodes that it ends in.
     """
 
-    def __init__(self, sample: Rows, classify: bool, needed: int, seed: int) -> None:
+    def __init__(
+        self,
+        sample: Rows,
+        classify: bool,
+        needed: int,
+        seed: int,
+        readings: dict[Hashable, Reading],
+    ) -> None:
         least = max(len(sample) // max(_MOST_TREES, 2 * needed), 20)
         kind = DecisionTreeClassifier if classify else DecisionTreeRegressor
-        model, encoder = kind(min_samples_leaf=least, random_state=seed), TableEncoder()
-        tree = model.fit(encoder.fit_transform(sample.X), sample.y, sample.weight).tree_
+        model, encoder = (
+            kind(min_samples_leaf=least, random_state=seed),
+            TableEncoder(readings=readings),
+        )
+        # The tree's sums of squares lose their precision if y is far from zero, or tiny.
+        y = sample.y if classify else (sample.y - sample.y.mean()) / (sample.y.std() or 1)
+        tree = model.fit(encoder.fit_transform(sample.X), y, sample.weight).tree_
         self.router = Pipeline([("encoder", encoder), ("tree", model)])
 
         children = list(zip(tree.children_left.tolist(), tree.children_right.tolist(), strict=True))

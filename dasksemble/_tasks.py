@@ -16,10 +16,12 @@ from sklearn.base import is_classifier
 
 from dasksemble._fitting import fit_learner, fit_transformer
 from dasksemble._kernels import ImpreciseError
-from dasksemble._learners import fresh, last_step, seeded
+from dasksemble._learners import apply_steps, fresh, last_step
 from dasksemble._models import Bounds, Models, all_classes
 from dasksemble._rows import Rows, Where
+from dasksemble._seeds import seeded
 from dasksemble._threads import inside_task, limit_threads
+from dasksemble.scaling import ScaledRegressor
 
 
 @dataclass
@@ -68,6 +70,7 @@ class Result:
     present: np.ndarray | None = None
     error: str | None = None
     dropped: list[str] = field(default_factory=list)  # the errors inside a nested ensemble
+    bounds: Any = None  # the limits of a built-in regressor's predictions
 
 
 Results = dict[tuple[str, Where], Result]
@@ -135,6 +138,8 @@ def _fit_one(
         if fit.out_of_bag:
             last_step(model).set_params(oob_score=True)
         result.model, result.present = fit_learner(model, rows, settings.classes, settings.threads)
+        if isinstance(last := last_step(result.model), ScaledRegressor):
+            result.bounds = last.bounds_
         if fit.out_of_bag:
             values = _take_out_of_bag(last_step(result.model), len(rows))
             if result.present is not None:
@@ -187,7 +192,9 @@ def fit_prefix(
         if not settings.n_classes or np.ptp(rows.y):
             train = Rows(fit_transformer(front, rows, settings.classes), rows.columns)
             new = {
-                w: Rows(front.transform(t.X.copy()), t.columns) for w, t in tests.items() if len(t)
+                w: Rows(apply_steps(front.steps, t.X.copy()), t.columns)
+                for w, t in tests.items()
+                if len(t)
             }
             return Prefix(front.steps, train, {**tests, **new})
     # Each learner then meets the fault, or the single class, itself and under its own name.

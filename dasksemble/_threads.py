@@ -2,65 +2,118 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
 
-_state = threading.local()
-_lock = threading.Lock()
-_holders = 0
-_original: dict[str, tuple[Any, int]] = {}
+_this_thread = threading.local()
 
 
 @contextmanager
 def inside_task() -> Iterator[None]:
     """An ensemble that is fitted or asked to predict in here stays on the calling thread."""
-    before, _state.inside = is_inside_task(), True
+    before = is_inside_task()
+    _this_thread.inside_task = True
     try:
         yield
     finally:
-        _state.inside = before
+        _this_thread.inside_task = before
 
 
 def is_inside_task() -> bool:
-    return getattr(_state, "inside", False)
+    return getattr(_this_thread, "inside_task", False)
+
+
+def survived_fork() -> bool:
+    """Whether this thread was copied by a fork. GNU OpenMP hangs if it starts threads there."""
+    return getattr(_this_thread, "survived_fork", False)
+
+
+def _is_per_thread(library: LibController) -> bool:
+    on_openmp = getattr(library, "threading_layer", None) == "openmp"
+    if library.internal_api == "openblas":
+        return on_openmp
+    return library.internal_api in ("openmp", "mkl")
 
 
 @lru_cache(maxsize=1)
-def _pools(_modules_loaded: int) -> tuple[list[Any], list[Any]]:
-    """The BLAS and OpenMP libraries. The search is slow, so it repeats only after an import."""
+def _find_libraries(_modules_loaded: int) -> tuple[list[LibController], list[LibController]]:
     found = ThreadpoolController().lib_controllers
-    return [p for p in found if p.user_api == "blas"], [p for p in found if p.user_api == "openmp"]
+    per_thread = [library for library in found if _is_per_thread(library)]
+    return per_thread, [library for library in found if library not in per_thread]
+
+
+def _libraries() -> tuple[list[LibController], list[LibController]]:
+    """The libraries whose limit belongs to a thread, and those whose limit the process shares."""
+    return _find_libraries(len(sys.modules))  # the search is slow, so only an import repeats it
+
+
+def allowed_threads(wanted: int) -> int:
+    """`wanted`, or fewer if the user or an enclosing task has limited the calling thread."""
+    if wanted == 1 or survived_fork():
+        return 1
+    return min([wanted, *(library.num_threads for library in _libraries()[0])])
+
+
+class _SharedLimits:
+    """Limits of the whole process. The first thread in sets them; the last out restores them."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.original: dict[str, tuple[LibController, int]] = {}
+
+    def acquire(self, libraries: list[LibController], threads: int) -> None:
+        with self.lock:
+            self.holders += 1
+            for library in libraries:
+                if library.filepath not in self.original:
+                    self.original[library.filepath] = library, library.num_threads
+                    self._set(library, min(threads, library.num_threads))
+
+    def release(self) -> None:
+        with self.lock:
+            self.holders -= 1
+            while self.original and not self.holders:
+                _, (library, threads) = self.original.popitem()
+                self._set(library, threads)
+
+    @staticmethod
+    def _set(library: LibController, threads: int) -> None:
+        library.set_num_threads(threads)
+        # threadpoolctl would ignore all other threads until this one ends.
+        OpenBLASController.clear_controlling_thread()
+
+
+_shared_limits = _SharedLimits()
 
 
 @contextmanager
 def limit_threads(threads: int) -> Iterator[None]:
-    """OpenMP's limit belongs to the calling thread. BLAS's belongs to the process, so the
-    first thread to enter sets it and the last to leave restores it."""
-    global _holders
-    with _lock:
-        blas, openmp = _pools(len(sys.modules))
-        # Read these first: a BLAS built on OpenMP changes them too.
-        before = [(pool, pool.num_threads) for pool in openmp]
-        _holders += 1
-        for pool in blas:
-            if pool.filepath not in _original:
-                _original[pool.filepath] = pool, pool.num_threads
-                pool.set_num_threads(threads)
-    for pool in openmp:
-        pool.set_num_threads(threads)
+    """Lower the threads of BLAS and OpenMP for a while. A lower limit is never raised."""
+    per_thread, shared = _libraries()
+    threads = 1 if survived_fork() else threads
+    before = [(library, library.num_threads) for library in per_thread]
+    _shared_limits.acquire(shared, threads)
     try:
+        for library, count in before:
+            library.set_num_threads(min(threads, count))
         yield
     finally:
-        with _lock:
-            _holders -= 1
-            while _original and not _holders:
-                pool, count = _original.popitem()[1]
-                pool.set_num_threads(count)
-        for pool, count in before:
-            pool.set_num_threads(count)
+        _shared_limits.release()
+        for library, count in before:
+            library.set_num_threads(count)
+
+
+def _after_fork() -> None:
+    _this_thread.survived_fork = True
+    _shared_limits.lock = threading.Lock()  # a thread that was not copied may have held it
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import lightgbm
 import numpy as np
+from sklearn.utils.validation import has_fit_parameter
 
 from dasksemble._rows import take
 
@@ -20,12 +21,18 @@ def _fit_arguments(model: Any, X: Any, y: Any, weight: Any, classify: bool) -> d
     held = np.zeros(len(y), dtype=bool)
     held[order[:: max(10, len(y) // 10_000)]] = True
     train, test = np.flatnonzero(~held), np.flatnonzero(held)
+    held_X = take(X, test)
+    if has_fit_parameter(lightgbm.LGBMModel(), "eval_X"):
+        # From 4.7. Unlike eval_set, it leaves the labels for the caller to encode.
+        codes = np.unique(y, return_inverse=True)[1] if classify else y
+        held_out: dict[str, Any] = {"eval_X": (held_X,), "eval_y": (codes[test],)}
+    else:
+        held_out = {"eval_set": [(held_X, y[test])]}
     return {
         "X": take(X, train),
         "y": y[train],
         "sample_weight": None if weight is None else np.asarray(weight)[train],
-        "eval_X": (take(X, test),),
-        "eval_y": (y[test],),
+        **held_out,
         "eval_sample_weight": None if weight is None else [np.asarray(weight)[test]],
         "callbacks": [lightgbm.early_stopping(50, verbose=False)],
     }

@@ -19,10 +19,12 @@ from dasksemble._collections import by_rows, is_lazy
 from dasksemble._combiners import fit_metalearner
 from dasksemble._html import ensemble_view
 from dasksemble._learners import Ensemble, check_learners, named
-from dasksemble._level_one import PICKLE_FORMAT, level_one_columns
-from dasksemble._parameters import check_final_estimator
+from dasksemble._level_one import level_one_columns
+from dasksemble._limits import check_multinomial
+from dasksemble._parameters import check_final_estimator, is_word
 from dasksemble._prediction import Predictor, predictor_of
 from dasksemble._scoring import score
+from dasksemble._stored import upgraded
 from dasksemble.leafwise import Leafwise
 
 
@@ -113,6 +115,8 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
             )
         classes = getattr(self, "classes_", None)
         check_final_estimator(final_estimator, classes is not None, False)
+        if is_word(final_estimator, "linear") and classes is not None and len(classes) > 2:
+            check_multinomial(self.level_one_.shape[1], len(classes))
         if not isinstance(final_estimator, str):
             weighted = "sample_weight" in self._fitted["targets"]
             check_learners([("final_estimator", final_estimator)], classes, weighted)
@@ -189,9 +193,7 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         return {"text/plain": repr(self), **html}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("_fitted", {}).get("format", 0) > PICKLE_FORMAT:
-            raise ValueError("This ensemble was saved by a later dasksemble. Upgrade to load it.")
-        self.__dict__.update(state)
+        self.__dict__.update(upgraded(state))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -372,6 +374,9 @@ _SHARED_DOC = """Parameters
         The final models, in column order.
     final_estimator_ : estimator
         The fitted metalearner.
+    column_kinds_, column_notes_ : dict
+        With the built-in library: how each column was read, and for some columns what was
+        dropped or read as missing.
     n_subsets_, classes_, n_features_in_, feature_names_in_
         As in scikit-learn."""
 

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
-from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectFromModel
 from sklearn.kernel_approximation import Nystroem
-from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
+from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import ParameterGrid
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer, SplineTransformer, StandardScaler
 
 from dasksemble._learners import fresh, named
-from dasksemble.encoding import RelevanceScaler, TableEncoder
+from dasksemble._penalties import logistic_regression
+from dasksemble.encoding import RelevanceScaler, SparseTableEncoder, TableEncoder, TextEncoder
 from dasksemble.network import NetworkClassifier, NetworkRegressor
+from dasksemble.scaling import ScaledClassifier, ScaledRegressor
 
 SMALL_ROWS, _LARGE_ROWS = 2_000, 50_000
 # Each kernel's power of relevance, and its gamma.
@@ -77,9 +78,11 @@ def default_library(
 
     small, large = n_rows < SMALL_ROWS, n_rows >= _LARGE_ROWS
 
+    scaled = ScaledClassifier if classify else ScaledRegressor
+
     def linear(C: float = 1.0, least: float = 1e-3) -> Any:
         if classify:
-            return LogisticRegression(C=C, max_iter=2000)
+            return logistic_regression(1 / C, max_iter=2000)
         return RidgeCV(np.geomspace(least, 1e4, 24)) if small and not sparse else Ridge(1 / C)
 
     def boosting(stop_early: bool = True, /, **params: Any) -> Any:
@@ -90,8 +93,10 @@ def default_library(
         return kinds[classify](verbose=-1, force_row_wise=True, deterministic=True, **params)
 
     if n_features is None:
-        return [("linear", make_pipeline(TfidfVectorizer(), linear(10)))]
-    bagging = {"subsample": 0.8, "subsample_freq": 1, "colsample_bytree": 0.6}
+        return [("linear", make_pipeline(TextEncoder(), scaled(linear(10))))]
+    # A tree that drew too few features could not learn their interaction.
+    columns = max(0.6, min(3 / max(n_features, 1), 1))
+    bagging = {"subsample": 0.8, "subsample_freq": 1, "colsample_bytree": columns}
     if small:
         trees = boosting(
             False,
@@ -110,7 +115,7 @@ def default_library(
             n_estimators=2000, learning_rate=0.05, reg_lambda=10, max_bin=bins, **leaves, **bagging
         )
     steps: dict[str, list[Any]] = {
-        "linear": [TableEncoder(), linear()],
+        "linear": [SparseTableEncoder(classify), linear()],
         "boosting": [TableEncoder("codes"), trees],
     }
 
@@ -137,7 +142,11 @@ def default_library(
                 max_bin=31,
                 importance_type="gain",
             )
-            screen = [TableEncoder(), SelectFromModel(probe, threshold="0.35*mean")]
+            gains = "estimator.feature_importances_"
+            selector = SelectFromModel(
+                scaled(probe), threshold="0.35*mean", importance_getter=gains
+            )
+            screen = [TableEncoder(), selector]
             if large:
                 wide = {
                     "num_leaves": 255,
@@ -153,4 +162,6 @@ def default_library(
             epochs, alpha = int(np.clip(3e6 // n_rows, 4, 30)), 2000 / max(n_rows, 10_000)
             ranks = [QuantileTransformer(n_quantiles=50), StandardScaler()]
             steps["network"] = [*screen, *ranks, network(epochs, alpha)]
-    return [(name, fresh(make_pipeline(*pipeline))) for name, pipeline in steps.items()]
+    return [
+        (name, fresh(make_pipeline(*front, scaled(last)))) for name, (*front, last) in steps.items()
+    ]

@@ -21,12 +21,12 @@ from sklearn.base import (
     RegressorMixin,
     TransformerMixin,
 )
-from sklearn.linear_model import LogisticRegression
 from sklearn.utils import Tags, check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dasksemble._losses import auc_placements, risks, trim_for
+from dasksemble._penalties import logistic_regression
 from dasksemble._shrinkage import shrunk_weights
 from dasksemble._solvers import LogLoss, SquaredError, weighted_sum
 
@@ -285,7 +285,7 @@ class LinearClassifier(_Classifier):
         _, spread, axes = linalg.svd(problem.root / np.sqrt(weight.sum()), full_matrices=False)
         whiten = axes[spread > 1e-9].T / spread[spread > 1e-9]
         whiten = np.column_stack([whiten, np.zeros(Z.shape[1])])  # never without a column
-        model = LogisticRegression(C=1e10, solver="newton-cholesky", tol=1e-11, warm_start=True)
+        model = logistic_regression(1e-10, solver="newton-cholesky", tol=1e-11, warm_start=True)
         data = (Z - problem.mean[:-1]) @ whiten, y, weight / weight.mean()
         if (
             np.bincount(y[::32], weight[::32], y.max() + 1).min()

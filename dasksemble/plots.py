@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
+from dasksemble._learners import Ensemble
 from dasksemble._rows import Rows
 from dasksemble.auc import half_width
 from dasksemble.evaluation import CrossValidation, risk_by_fold
@@ -24,6 +24,15 @@ except ModuleNotFoundError as error:
 __all__ = ["plot_blocks", "plot_correlation", "plot_risks", "plot_weights"]
 
 _MOST_LABELS = 24
+
+
+def _summary(ensemble: Any) -> pd.DataFrame:
+    if not isinstance(ensemble, Ensemble):
+        raise TypeError(
+            f"This plot takes a fitted ensemble, not a {type(ensemble).__name__}. For a "
+            "cross_validate result, use plot_risks, or plot its .weights."
+        )
+    return ensemble.summary()
 
 
 def _axes(ax: Any, rows: int) -> Any:
@@ -67,7 +76,7 @@ def _heatmap(ax: Any, table: pd.DataFrame, name: str, **style: Any) -> None:
 
 def plot_weights(ensemble: Any, *, ax: Any = None) -> Any:
     """The metalearner's weights: bars, or a map of learners by subsets if both are several."""
-    table = ensemble.summary()
+    table = _summary(ensemble)
     if not hasattr(ensemble, "weights_"):
         raise ValueError('Only a named metalearner has weights. Try .restack("nonnegative").')
     learners, subsets = table["learner"].unique(), table["subset"].unique()
@@ -94,7 +103,7 @@ def plot_weights(ensemble: Any, *, ax: Any = None) -> Any:
 
 
 def _level_one_risks(ensemble: Any) -> tuple[pd.DataFrame, str]:
-    risk, rows = ensemble.summary()["risk"], Rows(None, ensemble._fitted["targets"])
+    risk, rows = _summary(ensemble)["risk"], Rows(None, ensemble._fitted["targets"])
     loss = "log_loss" if hasattr(ensemble, "classes_") else "squared_error"
     Z = ensemble.level_one_.to_numpy().reshape(len(rows), len(risk), -1).swapaxes(0, 1)
     fold = np.zeros(len(rows), dtype=int)
@@ -128,7 +137,7 @@ def plot_risks(result: Any, *, ax: Any = None) -> Any:
 
 def plot_correlation(ensemble: Any, *, ax: Any = None) -> Any:
     """The correlation between the models' level-one predictions, averaged over classes."""
-    table = ensemble.summary()
+    table = _summary(ensemble)
     Z = ensemble.level_one_.to_numpy().reshape(len(ensemble.level_one_), len(table), -1)
     with np.errstate(invalid="ignore", divide="ignore"):  # a constant model stays blank
         matrix = np.mean([np.atleast_2d(np.corrcoef(z)) for z in Z.T], axis=0)
@@ -142,7 +151,7 @@ def plot_correlation(ensemble: Any, *, ax: Any = None) -> Any:
 
 def plot_blocks(ensemble: Any, *, ax: Any = None) -> Any:
     """The subset x fold layout: how many level-one rows each block holds."""
-    check_is_fitted(ensemble)
+    _summary(ensemble)
     blocks = ensemble._fitted["blocks"]
     ax = _axes(ax, len(blocks))
     _heatmap(ax, blocks, "Rows", cmap="Blues", vmin=0)

@@ -8,11 +8,19 @@ so the sums round as their library's do.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from numba import njit
 
-_compiled = njit(nogil=True, cache=True, error_model="numpy")
 u = np.uint32  # unsigned indices need no check for wrapping around
+
+
+def _compiled(function: Callable[..., None]) -> Callable[..., None]:
+    try:
+        return njit(function, nogil=True, error_model="numpy", cache=True)
+    except RuntimeError:  # no folder can be written, so each process compiles for itself
+        return njit(function, nogil=True, error_model="numpy")
 
 
 @_compiled

@@ -17,6 +17,7 @@ from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 
 from dasksemble._kernels import ImpreciseError
 from dasksemble._kernels.linear import split_scaler
+from dasksemble._kernels.parameters import changes_only
 from dasksemble._rows import Rows, compact, numeric, take
 
 # Pivots of the correlation matrix. Between these, a direction is neither safely absent nor
@@ -25,11 +26,15 @@ _ABSENT, _RESOLVED = 5e-14, 1e-7
 
 
 def supports(model: Any) -> bool:
+    common = "fit_intercept copy_X tol"
+    penalised = f"{common} alpha max_iter random_state"
     if type(model) is Ridge:
-        return model.solver in ("auto", "cholesky", "svd") and not model.positive
+        is_exact = model.solver in ("auto", "cholesky", "svd")
+        return is_exact and changes_only(model, f"{penalised} solver")
     if type(model) in (Lasso, ElasticNet):
-        return isinstance(model.precompute, bool)
-    return type(model) is LinearRegression and not model.positive
+        known = f"{penalised} l1_ratio precompute warm_start positive selection"
+        return isinstance(model.precompute, bool) and changes_only(model, known)
+    return type(model) is LinearRegression and changes_only(model, f"{common} n_jobs")
 
 
 class Moments(NamedTuple):

@@ -16,6 +16,8 @@ from sklearn.utils.validation import validate_data
 
 from dasksemble._kernels import ImpreciseError
 from dasksemble._kernels.linear import split_scaler
+from dasksemble._kernels.parameters import changes_only
+from dasksemble._penalties import HAS_ALPHA, alpha_of
 from dasksemble._rows import Rows, Where, numeric, positions_by_code, take
 
 _BLOCK_ROWS = 2048
@@ -24,14 +26,12 @@ _BLOCK_ROWS = 2048
 def supports(model: Any) -> bool:
     return (
         type(model) is LogisticRegression
-        and model.solver in ("lbfgs", "newton-cholesky", "newton-cg")
-        and getattr(model, "penalty", "deprecated") == "deprecated"
-        and model.l1_ratio == 0
-        and isinstance(model.C, int | float)
-        and model.C > 0
-        and model.fit_intercept is True
-        and model.class_weight is None
-        and not model.dual
+        and changes_only(
+            model, "alpha C l1_ratio solver tol max_iter random_state warm_start n_jobs"
+        )
+        and model.solver in ("auto", "lbfgs", "newton-cholesky", "newton-cg")
+        and not model.l1_ratio
+        and alpha_of(model) is not None
         # Fewer iterations or a looser tolerance ask for an early stop, not for the optimum.
         and model.max_iter >= 100
         and model.tol <= 1e-4
@@ -61,7 +61,7 @@ def solve(
     totals = [uses @ np.bincount(block, weight * (y == c), uses.shape[1]) for c in (0, 1)]
     if not (np.min(totals) > 0 and np.isfinite(center).all()):
         raise ImpreciseError
-    ridge = np.tile(np.append(np.full(X.shape[1], 1 / model.C), 0), (len(uses), 1))
+    ridge = np.tile(np.append(np.full(X.shape[1], alpha_of(model), float), 0), (len(uses), 1))
     if scaler and scaler.with_std:
         # Scaling a feature is the same as scaling its penalty by its variance.
         sums: Any = sum(uses[:, b, None] * d.sum(axis=0) for b, d, *_ in pieces)
@@ -137,6 +137,8 @@ def adopt(estimator: Any, fitted: LogisticRegression, subset: Rows, train: Where
     """Make the user's own estimator predict what `fitted` does."""
     scaler, model = split_scaler(estimator)
     vars(model).update({name: v for name, v in vars(fitted).items() if name.endswith("_")})
+    if HAS_ALPHA:  # the same versions record their solver
+        model.solver_ = "lbfgs" if model.solver == "auto" else model.solver
     if scaler:
         scaler.fit(subset.where(train).X if train else subset.X)
         if scaler.with_mean:

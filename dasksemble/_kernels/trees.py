@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from scipy import special
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+from dasksemble._kernels.parameters import changes_only
 from dasksemble._learners import FORESTS
 
 _SWEEP_NODES = 250  # in the average tree
@@ -20,6 +22,39 @@ _LIGHTGBM = (
     "lightgbm.sklearn.LGBMClassifier",
     "dasksemble.boosting.EarlyStoppingRegressor",
     "dasksemble.boosting.EarlyStoppingClassifier",
+)
+
+# Parameters that shape the trees, and have no say in how a row walks them.
+_FOREST_PARAMETERS = """
+    bootstrap ccp_alpha class_weight criterion max_depth max_features max_leaf_nodes max_samples
+    min_impurity_decrease min_samples_leaf min_samples_split min_weight_fraction_leaf
+    monotonic_cst n_estimators n_jobs oob_score random_state splitter verbose warm_start
+"""
+_HISTOGRAM_PARAMETERS = """
+    categorical_features class_weight early_stopping interaction_cst l2_regularization
+    learning_rate loss max_bins max_depth max_features max_iter max_leaf_nodes min_samples_leaf
+    monotonic_cst n_iter_no_change quantile random_state scoring tol validation_fraction verbose
+    warm_start
+"""
+_HISTOGRAM_LOSSES = ("squared_error", "absolute_error", "quantile", "poisson", "gamma", "log_loss")
+_LIGHTGBM_NAMES = """
+    alpha bagging_fraction bagging_freq bagging_seed boost_from_average boosting boosting_type
+    cat_l2 cat_smooth class_weight colsample_bynode colsample_bytree data_sample_strategy
+    deterministic drop_rate extra_trees feature_fraction feature_fraction_bynode force_col_wise
+    force_row_wise importance_type interaction_constraints is_unbalance lambda_l1 lambda_l2
+    learning_rate max_bin max_delta_step max_depth metric min_child_samples min_child_weight
+    min_data_in_bin min_data_in_leaf min_data_per_group min_gain_to_split min_split_gain
+    min_sum_hessian_in_leaf monotone_constraints n_estimators n_jobs num_class num_leaves
+    num_threads objective path_smooth random_state reg_alpha reg_lambda scale_pos_weight seed
+    subsample subsample_for_bin subsample_freq tweedie_variance_power use_missing verbose verbosity
+"""
+_LIGHTGBM_PARAMETERS = frozenset(_LIGHTGBM_NAMES.split())
+# Objectives as LightGBM's text format gives them, in which options such as "sqrt" would follow.
+_LOG_LINK = re.compile("^objective=(poisson|gamma|tweedie)$", re.MULTILINE)
+_USUAL_LINK = re.compile(
+    r"^objective=(regression|regression_l1|huber|fair|quantile|mape|binary sigmoid:1"
+    r"|multiclass num_class:\d+)$",
+    re.MULTILINE,
 )
 
 
@@ -87,13 +122,16 @@ class Packed:
 def count(model: Any) -> int:
     """The number of trees, or 0 if this is not a model that `pack` knows."""
     kind = type(model)
-    if kind in FORESTS:
-        return len(model.estimators_)
+    if kind in FORESTS + _SINGLE:
+        is_known = changes_only(model, _FOREST_PARAMETERS)
+        return len(getattr(model, "estimators_", [model])) if is_known else 0
     if kind in _HISTOGRAM:
-        return model.n_iter_ * model.n_trees_per_iteration_
+        is_known = model.loss in _HISTOGRAM_LOSSES and changes_only(model, _HISTOGRAM_PARAMETERS)
+        return model.n_iter_ * model.n_trees_per_iteration_ if is_known else 0
     if f"{kind.__module__}.{kind.__name__}" in _LIGHTGBM:
-        return model.booster_.num_trees()
-    return int(kind in _SINGLE)
+        is_known = model.get_params().keys() <= _LIGHTGBM_PARAMETERS
+        return model.booster_.num_trees() if is_known else 0
+    return 0
 
 
 def rows_to_pay(model: Any) -> int:
@@ -162,7 +200,10 @@ def _histogram(model: Any) -> Packed | None:
 def _lightgbm(model: Any) -> Packed | None:
     """Read LightGBM's text format, in which a negative child ~i is leaf i."""
     header, *blocks = model.booster_.model_to_string().split("end of trees")[0].split("\nTree=")
-    if "average_output" in header:
+    log = _LOG_LINK.search(header) is not None
+    if "average_output" in header or not (log or _USUAL_LINK.search(header)):
+        return None
+    if hasattr(model, "classes_") != bool(re.search("objective=(binary|multiclass)", header)):
         return None
     outputs, trees = model.booster_.num_model_per_iteration(), []
     for number, block in enumerate(blocks):
@@ -185,5 +226,4 @@ def _lightgbm(model: Any) -> Packed | None:
         feature, threshold, left, right, missing = (np.pad(a, (0, len(leaves))) for a in splits)
         value = np.pad(leaves, (len(kind), 0))[:, None]
         trees.append(Tree(feature, threshold, left, right, missing, value, number % outputs))
-    link = _boosting_link(model, model.objective_ in ("poisson", "gamma", "tweedie"))
-    return Packed(trees, np.float64, np.zeros(outputs), link)
+    return Packed(trees, np.float64, np.zeros(outputs), _boosting_link(model, log))

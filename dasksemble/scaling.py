@@ -1,0 +1,98 @@
+"""The last step of each built-in learner, which frees its model from the user's units."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, get_tags
+
+__all__ = ["Scaled", "ScaledClassifier", "ScaledRegressor"]
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """Twenty significant bits. Rounding errors of a change of unit then can't tip a split."""
+    fraction, exponent = np.frexp(values)
+    return np.ldexp(np.round(fraction * 2**20), exponent - 20)
+
+
+def _unit_weights(sample_weight: ArrayLike | None) -> np.ndarray | None:
+    """Weights that average 1, since penalties and leaf sizes count in rows."""
+    if sample_weight is None:
+        return None
+    weight = np.asarray(sample_weight, dtype=float)
+    if weight.min() == weight.max():
+        return None
+    return _rounded(weight / weight[weight > 0].mean())
+
+
+def _bounds(y: np.ndarray) -> tuple[float, float]:
+    """The range of y, and beyond each end the spread of the 1% of rows that lie there."""
+    tail = min(len(y) // 100 + 1, len(y) - 1)
+    inner_low, inner_high = np.partition(y, [tail, -1 - tail])[[tail, -1 - tail]]
+    low, high = y.min(), y.max()
+    return float(low - (inner_low - low)), float(high + (high - inner_high))
+
+
+class Scaled(BaseEstimator):
+    """Fits `estimator` in place, as a pipeline does, with weights that average 1."""
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = get_tags(self.estimator).input_tags
+        return tags
+
+
+class ScaledRegressor(RegressorMixin, Scaled):
+    """Fit a regressor on the standardised target, and keep its predictions near y's range.
+
+    Attributes
+    ----------
+    mean_, scale_ : float
+        Those of y.
+    bounds_ : pair of float
+        The limits of the predictions. At an end where many rows lie, such as counts of zero,
+        the limit is that end itself.
+    """
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the estimator."""
+        target, weight = np.asarray(y, dtype=float), _unit_weights(sample_weight)
+        counted = target if weight is None else target[weight > 0]
+        self.mean_, self.scale_ = float(counted.mean()), float(counted.std()) or 1.0
+        self.bounds_ = _bounds(counted)
+        # On a fixed grid, sums are exact, so ties between splits stay ties in any unit.
+        standard = np.round((target - self.mean_) / self.scale_ * 2**20) / 2**20
+        self.estimator.fit(X, standard, sample_weight=weight)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predict in the units of y."""
+        return self.unscale(self.estimator.predict(X))
+
+    def unscale(self, prediction: np.ndarray) -> np.ndarray:
+        """The estimator's prediction in the units of y."""
+        return np.clip(self.mean_ + self.scale_ * prediction, *self.bounds_)
+
+
+class ScaledClassifier(ClassifierMixin, Scaled):
+    """Fit a classifier on the labels 0 to k - 1."""
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the estimator."""
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        self.estimator.fit(X, codes, sample_weight=_unit_weights(sample_weight))
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """One column per class."""
+        return self.estimator.predict_proba(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class."""
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
