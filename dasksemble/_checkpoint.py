@@ -10,6 +10,7 @@ import hashlib
 import os
 import pickle
 import uuid
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -27,6 +28,15 @@ from dasksemble._seeds import other_seed_names
 from dasksemble._tasks import Fit, Result, Results
 
 FORMAT = 1
+
+
+def _pickled(value: object) -> bytes | None:
+    """By name if possible, so that a resumed model has the live class. None if nothing works."""
+    for dumps in (pickle.dumps, cloudpickle.dumps):
+        with suppress(pickle.PicklingError, AttributeError, TypeError):
+            return dumps(value)
+    warnings.warn("A fitted model can't be pickled, so the checkpoint lacks it.", stacklevel=2)
+    return None
 
 
 class Store:
@@ -87,10 +97,9 @@ class Store:
             raise
 
     def save(self, key: str, value: Any) -> None:
-        try:
-            content = pickle.dumps(value)  # by name, so that a resumed model has the live class
-        except (pickle.PicklingError, AttributeError):  # a lambda, or a class in a function
-            content = cloudpickle.dumps(value)
+        content = _pickled(value)
+        if content is None:
+            return
         with self._writing():
             self._write(f"{self.root}/fits/{key}", hashlib.sha256(content).digest() + content)
 

@@ -15,6 +15,7 @@ from dask.base import collections_to_expr
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.optimization import cull
+from dask.task_spec import Task
 
 Key = Any
 Graph = dict[Key, Any]
@@ -116,6 +117,11 @@ def reordering_tasks(graph: Graph) -> set[Key]:
     names = {key: str(key[0] if isinstance(key, tuple) else key) for key in graph}
     found = set(filter(_REORDERING.search, set(names.values())))
     return {key for key, name in names.items() if name in found}
+
+
+def is_stored(task: Any) -> bool:
+    """Whether this entry of a graph is a value or a future, with nothing to compute."""
+    return not isinstance(task, Task | tuple)
 
 
 def upstream(graph: Graph, keys: Sequence[Key]) -> set[Key]:

@@ -18,20 +18,20 @@ from dasksemble._seeds import seeded
 from dasksemble._subsets import Leaves
 from dasksemble.leafwise import Leafwise
 from dasksemble.library import SMALL_ROWS
-from dasksemble.metalearners import _BY_NAME, _Weighted
+from dasksemble.metalearners import _BY_NAME, NonNegativeClassifier, NonNegativeRegressor, _Weighted
 
 _MANY_SUBSETS = 16  # past this, the default metalearner shrinks each learner's weights
 _ROWS_PER_WEIGHT = 10
 
 
 def _fit(
-    final: Any, rows: Rows, classes: np.ndarray | None, seed: int, pools: Any = None
+    final: Any, rows: Rows, classes: np.ndarray | None, seed: int, **shrinkage: Any
 ) -> tuple[Any, np.ndarray | None]:
     """The fitted metalearner, and the class code of each column that it predicts."""
     if isinstance(final, str):
         final = _BY_NAME[final][classes is not None]()  # type: ignore[misc]
-        if hasattr(final, "pools") and pools is not None:
-            final.pools = pools.tolist()
+        if isinstance(final, NonNegativeRegressor | NonNegativeClassifier):
+            final.set_params(**shrinkage)
     else:
         final = seeded(final, seed, "final_estimator")
     if not isinstance(final, _Weighted):
@@ -53,7 +53,13 @@ def fit_metalearner(ensemble: Any, features: Any = None, leafwise: Leafwise | No
         final = _fit_leafwise(leafwise, ensemble.final_estimator, rows, subsets, *options)
     else:
         rows = Rows(metalearner_input(Z, state["passthrough_names"], features), state["targets"])
-        final, present = _fit(ensemble.final_estimator, rows, *options, _pools(ensemble))
+        final, present = _fit(
+            ensemble.final_estimator,
+            rows,
+            *options,
+            pools=_pools(ensemble),
+            cautious=state["is_built_in"],
+        )
     if isinstance(final, _Weighted):
         ensemble.weights_ = pd.Series(final.weights_, index=models.index, name="weight")
         ensemble.intercept_ = final.intercept_
@@ -61,14 +67,14 @@ def fit_metalearner(ensemble: Any, features: Any = None, leafwise: Leafwise | No
     ensemble._fitted = state | {"final_present": present}
 
 
-def _pools(ensemble: Any) -> np.ndarray | None:
+def _pools(ensemble: Any) -> list[int] | None:
     """The models whose weights are shrunk together, where there are too many for the rows."""
     pools = ensemble._fitted["models"]["pool"].to_numpy()
     if np.bincount(pools).max() > _MANY_SUBSETS:
-        return pools
+        return pools.tolist()
     # The built-in learners are all sensible, so on small data their mean is hard to beat.
     built_in = ensemble._fitted["is_built_in"] and not hasattr(ensemble, "subsets")
-    return pools * 0 if built_in and len(ensemble.level_one_) < SMALL_ROWS else None
+    return [0] * len(pools) if built_in and len(ensemble.level_one_) < SMALL_ROWS else None
 
 
 def _fit_leafwise(

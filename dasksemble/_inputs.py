@@ -22,6 +22,7 @@ from dasksemble._collections import (
     chunks_of,
     is_frame,
     is_lazy,
+    is_stored,
     known_lengths,
     reordering_tasks,
     upstream,
@@ -106,6 +107,8 @@ class Table:
         if columns.has_duplicates:
             repeated = list(columns[columns.duplicated()].unique())
             raise ValueError(f"X has several columns named {repeated}. Rename or drop them.")
+        if any(pd.isna(name) is True for name in columns):
+            raise ValueError("X has a column whose name is None or NaN. Rename it.")
         for name, value in self.named.items():
             if value not in list(columns):  # the first of two levels is no column's name
                 raise ValueError(
@@ -129,12 +132,13 @@ class Table:
             and self._target_name in (self.names or ())
         ):
             _pairing.refuse_target(self._target_name, by_name=True)
+        find_y = find_y and len(self.names or ()) > 1  # a lone feature can't be there by mistake
         copies: set[Hashable] = set()
         if self.memory is not None:
             if find_y and len(self.memory) > 1:
                 copies = _pairing.copies_of_y(self.memory)
         elif self.values:
-            is_apart = not self._shares_source()
+            is_apart = self._may_come_apart()
             if is_apart or find_y:
                 copies = self._glance_at_first_chunk(is_apart, find_y)
             if copies:
@@ -144,13 +148,14 @@ class Table:
             if name in copies:
                 _pairing.refuse_target(name)
 
-    def _shares_source(self) -> bool:
-        """Whether X and all arguments come from the same tasks, which then pair their rows."""
-        if not all(map(is_lazy, self.values.values())):
-            return False
-        graph, keys = chunks_of({"X": self.X, **self.values})
+    def _may_come_apart(self) -> bool:
+        """False if X is stored already, or shares tasks with all arguments, which pairs them."""
+        lazy = {name: value for name, value in self.values.items() if is_lazy(value)}
+        graph, keys = chunks_of({"X": self.X, **lazy})
         of_X = upstream(graph, keys["X"][:1])
-        return all(of_X & upstream(graph, keys[name][:1]) for name in self.values)
+        if all(is_stored(graph[key]) for key in of_X):
+            return False
+        return not all(of_X & upstream(graph, keys.get(name, [])[:1]) for name in self.values)
 
     def _glance_at_first_chunk(self, note_order: bool, find_y: bool) -> set[Hashable]:
         """The columns that hold y in the first chunk that has an order."""

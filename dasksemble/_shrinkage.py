@@ -12,6 +12,7 @@ from dasksemble._solvers import LogLoss, SquaredError, weighted_sum
 _STRENGTHS = (30.0, 3.0, 0.3)
 _MOST_FREE_WEIGHTS = 1024  # past this, a pool's models always share one weight
 _OUTLIER_DEVIATIONS = 10
+_HALF_EVIDENCE = 8  # with a likelihood-ratio statistic of this size, half of a solution is kept
 
 Fit = tuple[np.ndarray, np.ndarray]
 
@@ -25,6 +26,32 @@ def _sound(risk: np.ndarray, pools: np.ndarray) -> np.ndarray:
         deviation = 1.4826 * np.median(np.abs(risk[members] - middle))
         keep[members] = risk[members] <= middle + _OUTLIER_DEVIATIONS * deviation
     return keep
+
+
+def _constant(
+    loss: type[SquaredError | LogLoss], F: np.ndarray, y: np.ndarray, weight: np.ndarray
+) -> np.ndarray:
+    """The best intercept with no model."""
+    return loss(F[:, :1] * 0, y, weight, True).nonnegative()[1]
+
+
+def toward_constant(
+    loss: type[SquaredError | LogLoss], F: np.ndarray, y: np.ndarray, weight: np.ndarray, fit: Fit
+) -> Fit:
+    """Pull a solution toward the best constant, as far as its skill may be due to chance."""
+    weights, intercept = fit
+    constant, score = _constant(loss, F, y, weight), weighted_sum(F, weights)
+    with_models, without = (
+        np.average(loss.losses(each, y), weights=weight)
+        for each in (score + intercept, score * 0 + constant)
+    )
+    if not 0 < with_models < without:
+        return fit
+    rows = weight.sum() ** 2 / (weight @ weight)
+    gain = 2 * (without - with_models) if loss is LogLoss else np.log(without / with_models)
+    evidence = rows * gain  # the likelihood-ratio statistic
+    kept = 1 / (1 + (_HALF_EVIDENCE / evidence) ** 2)
+    return kept * weights, kept * intercept + (1 - kept) * constant
 
 
 class _Path:
@@ -45,8 +72,7 @@ class _Path:
     def solve(self, step: str | float) -> Fit:
         F, y, weight = self.data
         if step == "constant":
-            _, intercept = self.loss(F[:, :1] * 0, y, weight, True).nonnegative()
-            return np.zeros(F.shape[1]), intercept
+            return np.zeros(F.shape[1]), _constant(self.loss, F, y, weight)
         if step in ("mean", "pooled"):
             pooled = np.stack([weighted_sum(F, mean) for mean in self.means], axis=1)
             problem = self.loss(pooled, y, weight, step == "pooled")

@@ -121,8 +121,9 @@ class Leaves:
             kind(min_samples_leaf=least, random_state=seed),
             TableEncoder(readings=readings),
         )
-        # The tree's sums of squares lose their precision if y is far from zero, or tiny.
-        y = sample.y if classify else (sample.y - sample.y.mean()) / (sample.y.std() or 1)
+        y = sample.y
+        if not classify and 0 < y.std() < 1e-3 * max(abs(y.mean()), 1):
+            y = (y - y.mean()) / y.std()  # or the tree's sums of squares would lose their digits
         tree = model.fit(encoder.fit_transform(sample.X), y, sample.weight).tree_
         self.router = Pipeline([("encoder", encoder), ("tree", model)])
 

@@ -27,7 +27,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dasksemble._losses import auc_placements, risks, trim_for
 from dasksemble._penalties import logistic_regression
-from dasksemble._shrinkage import shrunk_weights
+from dasksemble._shrinkage import shrunk_weights, toward_constant
 from dasksemble._solvers import LogLoss, SquaredError, weighted_sum
 
 __all__ = [
@@ -187,13 +187,19 @@ class _OnLogits(_Classifier):
 
 
 def _nonnegative(
-    loss: type[SquaredError | LogLoss], pools: Any, F: np.ndarray, y: np.ndarray, weight: np.ndarray
+    model: NonNegativeRegressor | NonNegativeClassifier,
+    F: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
 ) -> _Fit:
-    if pools is None:
-        return loss(F, y, weight, True).nonnegative()
-    if len(pools) != F.shape[1]:
+    loss = SquaredError if isinstance(model, NonNegativeRegressor) else LogLoss
+    if model.pools is None:
+        fit = loss(F, y, weight, True).nonnegative()
+    elif len(pools := np.asarray(model.pools)) == F.shape[1]:
+        fit = shrunk_weights(loss, F, y, weight, pools)
+    else:
         raise ValueError(f"pools has {len(pools)} labels, but there are {F.shape[1]} models.")
-    return shrunk_weights(loss, F, y, weight, np.asarray(pools))
+    return toward_constant(loss, F, y, weight, fit) if model.cautious else fit
 
 
 def _normalised(weights: np.ndarray, problem: SquaredError | LogLoss) -> _Fit:
@@ -231,13 +237,18 @@ class NonNegativeRegressor(_Regressor):
     pools : array-like of shape (n_models,), default=None
         Models with the same label are shrunk toward a common weight, by an amount that is
         validated on the rows given, and those far worse than their pool get no weight.
+    cautious : bool, default=False
+        Also shrink toward the best constant, unless the models' skill is well beyond chance.
     """
 
-    def __init__(self, pools: ArrayLike | None = None) -> None:
+    cautious = False  # in pickle format 1
+
+    def __init__(self, pools: ArrayLike | None = None, cautious: bool = False) -> None:
         self.pools = pools
+        self.cautious = cautious
 
     def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
-        return _nonnegative(SquaredError, self.pools, F, y, weight)
+        return _nonnegative(self, F, y, weight)
 
 
 class NonNegativeClassifier(_OnLogits):
@@ -250,18 +261,27 @@ class NonNegativeClassifier(_OnLogits):
     classes : array-like, default=None
         All labels. Every classifier in this module needs them for more than two classes.
     pools : array-like of shape (n_models,), default=None
+    cautious : bool, default=False
         As in `NonNegativeRegressor`.
     """
 
-    def __init__(self, classes: ArrayLike | None = None, pools: ArrayLike | None = None) -> None:
+    cautious = False  # in pickle format 1
+
+    def __init__(
+        self,
+        classes: ArrayLike | None = None,
+        pools: ArrayLike | None = None,
+        cautious: bool = False,
+    ) -> None:
         self.classes = classes
         self.pools = pools
+        self.cautious = cautious
 
     def _prepare(self, y: np.ndarray, weight: np.ndarray) -> None:
         self.trim_ = trim_for(y, weight)
 
     def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
-        return _nonnegative(LogLoss, self.pools, F, y, weight)
+        return _nonnegative(self, F, y, weight)
 
 
 class LinearRegressor(_Regressor):

@@ -3,12 +3,13 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
+
+from dasksemble._penalties import logistic_regression
 
 FOLDER = Path(__file__).parent / "reference"
 FEATURES = [f"x{i}" for i in range(6)]
@@ -28,7 +29,7 @@ def learners(case):
     def build(spec):
         if spec["kind"] == "mean":
             return DummyClassifier() if binary else DummyRegressor()
-        logistic = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-13)
+        logistic = logistic_regression(0, solver="newton-cholesky", tol=1e-13)
         model = logistic if binary else LinearRegression()
         if spec["columns"] == FEATURES:
             return model

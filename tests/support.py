@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 
 import dask.array as da
 import dask.dataframe as dd
@@ -28,6 +29,13 @@ def run(*command, cwd):
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def regression(n=240, p=3, seed=0):

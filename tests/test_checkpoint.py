@@ -1,16 +1,17 @@
-import pickle
-import shutil
+import contextlib
+import functools
+import importlib
+import sqlite3
 import subprocess
 import sys
-from pathlib import Path
+from typing import ClassVar
 
-import dask
 import dask.dataframe as dd
+import lightgbm
 import numpy as np
 import pytest
-import sklearn
-from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import BaseEstimator, RegressorMixin
+from numpy.testing import assert_array_equal
+from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
@@ -18,11 +19,9 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import ExtraTreeRegressor
 
 from dasksemble import SubsembleRegressor, SuperLearnerRegressor, cross_validate
-from dasksemble._checkpoint import Store
 from tests.support import as_kind, frame, regression
 
 X, Y = regression()
-STORED = Path(__file__).parent / "stored"
 
 
 class Logged(RegressorMixin, BaseEstimator):
@@ -131,8 +130,10 @@ def test_folder_is_private_and_versioned(model):
         model.fit(X, Y)
 
 
-def test_fsspec_url(model, log, tmp_path):
-    model.set_params(checkpoint=f"memory://{tmp_path.name}").fit(X, Y).fit(X, Y)
+@pytest.mark.parametrize("cache", ["", "filecache::", "simplecache::"])
+@pytest.mark.parametrize("url", ["memory://{}/run[1]/a", "file://{}/run[1]", "local://{}/a"])
+def test_fsspec_url(model, log, tmp_path, cache, url):
+    model.set_params(checkpoint=cache + url.format(tmp_path)).fit(X, Y).fit(X, Y)
     assert fits(log) == 8
 
 
@@ -155,19 +156,118 @@ for data in (X.compute(), X):
     assert not list(tmp_path.rglob("*.partial"))
 
 
-def stored_example(folder):
-    data = np.arange(120.0).reshape(60, 2) ** 2 % 17
-    with dask.config.set(scheduler="sync"):
-        return SubsembleRegressor(Ridge(), cv=2, checkpoint=folder).fit(data, data[:, 0] % 5)
+COLUMNS, OPTIONS, POWER, LIMIT = [0], {"power": 1}, np.int64(1), None
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-def test_stored_checkpoint_resumes(tmp_path):
-    """The store was written with random_state=None, so this needs its seed."""
-    folder = shutil.copytree(STORED / "checkpoint-1", tmp_path / "store")
-    names = [path.name for path in (folder / "fits").iterdir()]
-    assert all(Store(folder).load(name) is not None for name in names)
-    level_one, version = pickle.loads((STORED / "checkpoint-1.expected").read_bytes())
-    assert_allclose(stored_example(folder).level_one_, level_one)
-    if version == sklearn.__version__:  # another version's fits are redone
-        assert len(list((folder / "fits").iterdir())) == len(names)
+@functools.lru_cache
+def cached_power():
+    return POWER
+
+
+def with_attribute(X):
+    return X**with_attribute.power
+
+
+def importing(X):
+    from feature_package import helpers
+
+    return helpers.make(X)
+
+
+with_attribute.power = 1
+
+
+class Configured(RegressorMixin, BaseEstimator):
+    OPTIONS: ClassVar = {"alpha": 1}
+    mean_: float  # from Python 3.14, an annotation adds a function to the class
+
+    @property
+    def coef_(self):
+        return self.ridge_.coef_
+
+    def fit(self, X, y):
+        self.ridge_ = Ridge(**self.OPTIONS).fit(X, y)
+        return self
+
+    def predict(self, X):
+        return self.ridge_.predict(X)
+
+
+def stored_fits(model):
+    return set((model.checkpoint / "fits").iterdir())
+
+
+def assert_refitted_after(change, model, learner):
+    """The store answers an unchanged call, and after the change gives what no store would."""
+    model.set_params(estimators=learner, random_state=0)
+    old, stored = model.fit(X, Y).level_one_, stored_fits(model)
+    assert model.fit(X, Y).level_one_.equals(old) and stored_fits(model) == stored
+    change()
+    new = model.fit(X, Y).level_one_
+    assert not new.equals(old)
+    assert new.equals(clone(model).set_params(checkpoint=None).fit(X, Y).level_one_)
+
+
+def transformed(function):
+    return make_pipeline(FunctionTransformer(function), Ridge())
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "value"),
+    [
+        (lambda X: X[:, COLUMNS], "COLUMNS", [1]),
+        (lambda X: X ** OPTIONS["power"], "OPTIONS", {"power": 2}),
+        (lambda X: X**POWER, "POWER", np.int64(2)),
+        (lambda X: X[:, :LIMIT], "LIMIT", 1),
+        (lambda X: X ** cached_power.__wrapped__(), "POWER", np.int64(2)),
+    ],
+)
+def test_a_changed_global_is_not_answered_from_the_store(model, monkeypatch, function, name, value):
+    assert_refitted_after(
+        lambda: monkeypatch.setitem(globals(), name, value), model, transformed(function)
+    )
+
+
+def test_changed_attributes_are_not_answered_from_the_store(model, monkeypatch):
+    change = monkeypatch.setattr
+    assert_refitted_after(lambda: change(Configured, "OPTIONS", {"alpha": 99}), model, Configured())
+    assert_refitted_after(
+        lambda: change(with_attribute, "power", 2), model, transformed(with_attribute)
+    )
+
+
+def test_an_edited_module_is_not_answered_from_the_store(model, tmp_path, monkeypatch):
+    (folder := tmp_path / "feature_package").mkdir()
+    (folder / "__init__.py").touch()
+    (folder / "helpers.py").write_text("POWER = 1\ndef make(X): return X**POWER")
+    monkeypatch.syspath_prepend(tmp_path)
+    helpers = importlib.import_module("feature_package.helpers")
+
+    def edit():
+        (folder / "helpers.py").write_text("POWER = 1\ndef make(X): return abs(X)**POWER")
+        importlib.reload(helpers)
+
+    assert_refitted_after(edit, model, transformed(importing))
+    assert_refitted_after(
+        lambda: setattr(helpers, "POWER", 3), model, transformed(lambda X: helpers.make(X))
+    )
+
+
+def test_the_built_in_learners_keys_hold_their_code_and_lightgbms_version(model, monkeypatch):
+    def new_fits():
+        before = stored_fits(model)
+        return len(stored_fits(model.fit(X, Y)) - before)
+
+    model.set_params(estimators=None).fit(X, Y)
+    assert new_fits() == 0
+    monkeypatch.setattr(lightgbm, "__version__", "99")
+    assert new_fits() == 8
+    monkeypatch.setattr("dasksemble._digest._own_source", lambda: "edited")
+    assert new_fits() == 16
+
+
+def test_what_cannot_be_described_is_fitted_again(model):
+    connection = sqlite3.connect(":memory:")
+    model.set_params(estimators=transformed(lambda X: X * bool(connection)))
+    with pytest.warns(UserWarning, match="always fitted again"), contextlib.closing(connection):
+        assert model.fit(X, Y).level_one_.equals(model.fit(X, Y).level_one_)

@@ -110,3 +110,10 @@ def test_plots_of_classifiers_and_evaluations():
         plots.plot_risks(result).collections[1].get_offsets()[:, 0], result.risk["risk"]
     )
     plt.close("all")
+
+
+@pytest.mark.parametrize("plot", [plots.plot_weights, plots.plot_correlation, plots.plot_blocks])
+def test_a_plot_of_an_ensemble_explains_what_an_evaluation_needs(plot):
+    result = cross_validate(SubsembleRegressor(Ridge(), cv=2), *regression(), cv=2)
+    with pytest.raises(TypeError, match=r"not a CrossValidation.*use plot_risks"):
+        plot(result)

@@ -19,6 +19,7 @@ from numpy.testing import assert_array_equal
 from sklearn.tree import ExtraTreeRegressor
 
 from dasksemble import SubsembleRegressor
+from tests.support import until
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parent.parent
@@ -51,13 +52,6 @@ def fit(**options):
 def expected():
     with dask.config.set(scheduler="threads"):
         return fit()
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def new_cluster(n_workers):
@@ -122,6 +116,39 @@ def test_lost_workers_change_nothing(expected, stage, fault):
         assert_array_equal(fit(), expected)
         assert done == [True]
         thread.join()
+
+
+def test_a_fit_says_when_all_workers_have_left(expected, capsys):
+    with new_cluster(0) as cluster, Client(cluster), ExitStack() as stack:
+        first = stack.enter_context(worker(cluster))
+        cluster.scheduler.add_plugin(trigger := Trigger("fit:"))
+
+        def replace_after_the_message():
+            trigger.fired.wait(60)
+            first.kill()
+            try:
+                until(lambda: "all workers have left" in capsys.readouterr().err)
+                told.append(True)
+            finally:
+                stack.enter_context(worker(cluster))
+
+        told = []
+        threading.Thread(target=replace_after_the_message).start()
+        assert_array_equal(fit(), expected)
+        assert told
+
+
+class Crashing(ExtraTreeRegressor):
+    def fit(self, X, y):
+        os._exit(1)
+
+
+def test_a_learner_that_kills_its_worker_is_named():
+    limit = dask.config.set({"distributed.scheduler.allowed-failures": 0})
+    with limit, new_cluster(0) as cluster, Client(cluster), worker(cluster):
+        model = SubsembleRegressor([("my tree", Crashing())], cv=2)
+        with pytest.raises(RuntimeError, match="died while it fitted the learner 'my tree'"):
+            model.fit(np.eye(20), np.arange(20))
 
 
 def test_workers_share_no_disk(expected, tmp_path):

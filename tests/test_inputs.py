@@ -1,13 +1,18 @@
 """Features and per-row arguments as users have them, for every estimator and cross_validate."""
 
+from pathlib import Path
+
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import zarr
 from dask.callbacks import Callback
+from distributed import get_worker
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import is_classifier
@@ -17,8 +22,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.naive_bayes import GaussianNB
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
-from dasksemble import SubsembleClassifier
-from tests.support import as_kind, frame, output, partitioned, regression
+from dasksemble import SubsembleClassifier, SubsembleRegressor
+from tests.support import Seen, as_kind, frame, output, partitioned, regression
 
 X, Y = regression(120)
 
@@ -261,3 +266,63 @@ def test_string_predictions_are_lazy_too():
     for kind in ("dask_array", "dask_frame"):
         assert_array_equal(model.predict(as_kind(X, kind, [0, 50])).compute(), model.predict(X))
     assert list(model.predict_proba(as_kind(X, "dask_frame", [50])).columns) == ["down", "up"]
+
+
+def test_odd_column_names(job):
+    y = job.target(Y)
+    names = [("x", 0), ("x", 1), ("z", 0), ("y", "")]
+    df, expected = frame(X, y=y).set_axis(pd.Index(names), axis=1), job.run(X, y)
+    for data in (df, partitioned(df, [50])):
+        assert_allclose(job.run(data, ("y", "")), expected)
+        assert_allclose(job.run(data[names[:3]], y), expected)
+    with pytest.raises(ValueError, match=r"'y' is not a column of X.*\('y', ''\)"):
+        job.run(df, "y")
+    with pytest.raises(ValueError, match=r"name is None or NaN\. Rename it"):
+        job.run(frame(X).rename(columns={"x0": None}), y)
+
+
+def test_targets_that_cannot_work_are_explained(job):
+    survival = np.zeros(120, dtype=[("event", bool), ("time", float)])
+    with pytest.raises(TypeError, match=r"structured.*survival"):
+        job.run(X, survival)
+    if job.classify:
+        with pytest.raises(ValueError, match="class True are in one group, 0"):
+            job.run(X, np.arange(120) < 5, groups=np.arange(120) // 10)
+
+
+class ScratchSize(Seen):
+    def fit(self, X, y):
+        files = Path(dask.config.get("temporary-directory")).rglob("*-*/*")
+        self.bytes_, self.seen_ = sum(file.stat().st_size for file in files), X
+        return self
+
+    def predict(self, X):
+        return np.zeros(len(X))
+
+
+@pytest.mark.parametrize("arrow", [False, True])
+def test_moving_rows_does_not_copy_all_levels_into_each_piece(arrow, tmp_path):
+    names = pd.Series([f"customer-{i:08d}" for i in range(20_000)], dtype="category")
+    if arrow:
+        names = pd.Series(pd.arrays.ArrowExtensionArray(pa.array(list(names)).dictionary_encode()))
+    df = pd.DataFrame({"name": names, "x": np.arange(20_000.0), "y": 1.0})
+    with dask.config.set({"temporary-directory": str(tmp_path)}):
+        model = SubsembleRegressor(ScratchSize(), subsets=8, cv=0.1)
+        first = model.fit(partitioned(df, range(2500, 20_000, 2500)), "y").estimators_[0]
+    assert 0 < first.bytes_ < 3 * df.memory_usage(deep=True).sum()
+    assert first.seen_["name"].dtype == names.dtype
+    assert list(first.seen_["name"]) == list(names[first.seen_["x"].astype(int)])
+
+
+def read_on(address, seed):
+    assert get_worker().address == address, "the file is on another worker's disk"
+    return regression(30, seed=seed)[0]
+
+
+def test_the_inputs_annotations_reach_the_cluster(cluster):
+    for address in cluster.nthreads():
+        with dask.annotate(workers=[address]):
+            chunks = [dask.delayed(read_on)(address, seed) for seed in range(4)]
+            data = da.concatenate([da.from_delayed(chunk, (30, 3), float) for chunk in chunks])
+        model = SubsembleClassifier(GaussianNB(), cv=2).fit(data + 1, Y > 0)
+        assert len(model.level_one_) == 120 and 0 < model.score(data, Y > 0) < 1

@@ -37,6 +37,7 @@ from dasksemble import (
 )
 from dasksemble._kernels import trees
 from dasksemble._models import Models
+from dasksemble._penalties import logistic_regression
 from tests.support import KINDS, as_kind, classification, frame, output, plain_loop, regression
 
 N = 9000
@@ -51,7 +52,7 @@ FOLD = np.arange(N) % 3
     st.booleans(),
     st.booleans(),
 )
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 def test_logistic_reaches_scikit_learns_optimum(C, flaw, kind, scaled, weighted):
     X, y = classification(N, 8)
     if flaw == "scales":
@@ -65,7 +66,7 @@ def test_logistic_reaches_scikit_learns_optimum(C, flaw, kind, scaled, weighted)
     elif flaw == "float32":
         X = X.astype("float32").astype(float)
     weight = np.exp(X[:, 0] / X[:, 0].max()) if weighted and not scaled else None
-    learner = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-10, max_iter=1000)
+    learner = logistic_regression(1 / C, solver="newton-cholesky", tol=1e-10, max_iter=1000)
     learner = make_pipeline(StandardScaler(), learner) if scaled else learner
     data = as_kind(X.astype("float32") if flaw == "float32" else X, kind)
     model = SuperLearnerClassifier(learner).fit(data, y, weight, fold=FOLD)

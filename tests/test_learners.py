@@ -2,9 +2,9 @@
 
 import importlib
 import os
+import threading
 import time
 import traceback
-import warnings
 
 import dask
 import dask.array as da
@@ -13,16 +13,29 @@ import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_selection import SelectKBest, mutual_info_regression
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPRegressor
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
+from sklearn.svm import LinearSVC
+from sklearn.tree import ExtraTreeRegressor
 from threadpoolctl import threadpool_info
 from xgboost import XGBClassifier, XGBRegressor
 
-from dasksemble import SubsembleClassifier, SubsembleRegressor, SuperLearnerRegressor
+from dasksemble import (
+    SubsembleClassifier,
+    SubsembleRegressor,
+    SuperLearnerClassifier,
+    SuperLearnerRegressor,
+)
 from tests.support import Seen, as_kind, classification, frame, output, regression
 
 X, Y = regression()
@@ -156,20 +169,80 @@ def test_tasks_get_one_thread_each_and_a_lone_task_gets_all():
     assert many.estimators_[0][-1].ids_[0] == 1 and lone.estimators_[0][-1].ids_[0] == 2
 
 
-class Slow(Seen):
+class Locked(Seen):
     def fit(self, X, y):
+        self.handle_ = threading.Lock()
         time.sleep(0.1)
-        warnings.warn("slow", stacklevel=1)
-        self.process_ = os.getpid()
         return super().fit(X, y)
 
 
-def test_python_learners_move_to_processes():
-    model = SubsembleRegressor(Slow(), subsets=30, cv=0.5, final_estimator="mean")
-    with dask.config.set(num_workers=2), pytest.warns(UserWarning, match="slow") as caught:
-        while {m.process_ for m in model.fit(X, Y).estimators_} == {os.getpid()}:
-            assert len(caught) < 300, "the processes never took over"
+def test_a_model_that_cannot_be_pickled_needs_no_pickling():
+    with dask.config.set(num_workers=2):
+        model = SubsembleRegressor(Locked(), subsets=10, cv=0.5).fit(X, Y)
     assert not model.level_one_.to_numpy().any()
+
+
+def test_library_learners_move_to_processes_with_their_warnings(monkeypatch):
+    here, fit = [], MLPRegressor.fit
+    monkeypatch.setattr(MLPRegressor, "fit", lambda *a: here.append(1) or fit(*a))
+    model = SubsembleRegressor(MLPRegressor(max_iter=100), subsets=20, cv=0.5)
+    with dask.config.set(num_workers=2):
+        for _ in range(40):
+            here.clear()
+            with pytest.warns(ConvergenceWarning):
+                model.fit(X, Y)
+            if len(here) < 10:
+                break
+    assert len(here) < 10, "the processes never took over"
+
+
+SEEDED = {
+    "TargetEncoder": make_pipeline(TargetEncoder(), Ridge()),
+    "CatBoost": CatBoostRegressor(iterations=5),
+    "score function": make_pipeline(SelectKBest(mutual_info_regression, k=1), Ridge()),
+    "grid": GridSearchCV(Pipeline([("model", Ridge())]), {"model": [ExtraTreeRegressor()]}, cv=2),
+}
+
+
+@pytest.mark.parametrize("name", SEEDED)
+def test_one_seed_gives_one_model_and_another_another(name):
+    data = np.random.default_rng(0).integers(8, size=(240, 12)) * 1.0
+
+    def fit(seed):
+        model = SuperLearnerRegressor(SEEDED[name], random_state=seed)
+        return model.fit(data, Y.round(), fold=np.arange(240) % 4).level_one_
+
+    assert fit(0).equals(fit(0)) and not fit(0).equals(fit(1))
+
+
+@pytest.mark.parametrize("wrap", [lambda learner: learner, CalibratedClassifierCV])
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_weights_reach_a_calibrated_pipeline(wrap):
+    data, counts = regression(1500)[0], np.arange(1500) % 5 == 0
+    y = (
+        np.where(counts, data[:, 0], data[:, 1]) > 0
+    )  # the rows of little weight follow another rule
+    pipeline = make_pipeline(StandardScaler(), LinearSVC())
+    for learner in (pipeline, GridSearchCV(pipeline, {}, cv=2)):
+        model = SuperLearnerClassifier(wrap(learner), cv=2).fit(data, y, counts + 1e-3)
+        assert model.score(data, data[:, 0] > 0) > 0.95
+    with pytest.raises(ValueError, match="does not take it in fit"):
+        SuperLearnerClassifier(CalibratedClassifierCV(KNeighborsClassifier())).fit(data, y, counts)
+
+
+@pytest.mark.parametrize("k", [0, 3])
+def test_boosted_metalearners_take_passed_through_features(k):
+    data, y = classification(k=k) if k else (X, Y)
+    df = frame(data).rename(columns={"x0": "base_0"})  # the plain form of a level-one name
+    kind, learner = (SubsembleClassifier, GaussianNB()) if k else (SubsembleRegressor, Ridge())
+    finals = (
+        [LGBMClassifier(verbose=-1), XGBClassifier()]
+        if k
+        else [LGBMRegressor(verbose=-1), XGBRegressor()]
+    )
+    for final in finals:
+        model = kind([("base", learner)], final_estimator=final, passthrough=True, cv=2)
+        assert model.fit(df, y).score(df, y) > 0.8
 
 
 def test_sizes_past_the_limits_are_refused(job):

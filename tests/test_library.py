@@ -66,8 +66,8 @@ def test_every_learner_of_the_larger_libraries_learns(n_rows, k):
     y = np.array(["x", "y", "z"])[np.digitize(y, np.quantile(y, [0.3, 0.6]))] if k else y
     library = default_library(bool(k), n_rows, X.shape[1])
     for _, learner in library:
-        if hasattr(learner[-1], "num_leaves"):
-            learner[-1].set_params(n_estimators=60)
+        if hasattr(learner[-1].estimator, "num_leaves"):
+            learner[-1].estimator.set_params(n_estimators=60)
     kind = SuperLearnerClassifier if k else SuperLearnerRegressor
     model = kind(library, cv=0.3, random_state=0).fit(X, y, np.ones(2500))
     assert model.cv_risk_.max() < (0.7 if k else 0.25 * y.var())
@@ -79,7 +79,7 @@ def test_encoder():
     X, _ = raw_table(60)
     encoder = TableEncoder("codes").fit(X)
     dropped = [name for name, kind in encoder.kinds_.items() if kind == "dropped"]
-    assert dropped == ["order_id", "token", "empty"] and encoder.kinds_["written"] == "date"
+    assert dropped == ["token", "empty"] and encoder.kinds_["written"] == "date"
     codes = encoder.transform(X)
     assert_array_equal(codes[:, 4:8], codes[:, 8:12])
     assert_array_equal(codes[:, 6], X["when"].dt.day_of_week)

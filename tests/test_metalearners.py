@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,9 +9,11 @@ from scipy import special
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.naive_bayes import GaussianNB
 
-from dasksemble import SubsembleClassifier, SubsembleRegressor, SuperLearnerClassifier
+from dasksemble import SubsembleClassifier, SubsembleRegressor, SuperLearnerClassifier, metalearners
 from dasksemble import metalearners as M
+from dasksemble._penalties import logistic_regression
 
 
 def level_one(seed, m, k=0, n=300):
@@ -72,7 +76,7 @@ def test_linear_equals_scikit_learn(k):
     Z, y, weight = level_one(0, 3, k)
     Z = Z.reshape(len(Z), -1)
     if k:
-        plain = LogisticRegression(C=np.inf, tol=1e-12, max_iter=10_000).fit(Z, y, weight)
+        plain = logistic_regression(0, tol=1e-12, max_iter=10_000).fit(Z, y, weight)
         ours = M.LinearClassifier(list(range(k))).fit(Z, y, weight)
         assert_allclose(ours.predict_proba(Z), plain.predict_proba(Z), atol=1e-5)
     else:
@@ -150,3 +154,27 @@ def test_rare_class_keeps_its_ranking_and_calibration():
     p = model.predict_proba(X)[:, 1]
     assert roc_auc_score(y, p) > max(roc_auc_score(y, z) for z in model.transform(X).T) - 0.01
     assert p.mean() == pytest.approx(0.001, rel=0.35)
+
+
+def test_many_classes_need_memory_for_level_one_only():
+    """A matrix of classes x classes for each row would take a hundred times as much."""
+    rng, k = np.random.default_rng(0), 400
+    y = np.arange(1200) % k
+    Z = special.softmax(rng.normal(size=(1200, 2, k)) + 3 * np.eye(k)[y][:, None], axis=2)
+    model = metalearners.NonNegativeClassifier(np.arange(k))
+    tracemalloc.start()
+    try:
+        model.fit(Z.reshape(1200, -1), y)
+        assert tracemalloc.get_traced_memory()[1] < 8 * Z.nbytes
+    finally:
+        tracemalloc.stop()
+    # At the optimum, each class has its share, and no weight can lower the loss.
+    residual = model.predict_proba(Z.reshape(1200, -1)) - np.eye(k)[y]
+    assert_allclose(residual.mean(axis=0), 0, atol=1e-8)
+    assert_allclose(np.einsum("ik,imk->m", residual, np.log(Z)) / 1200, 0, atol=1e-6)
+
+
+def test_a_linear_metalearner_with_too_many_classes_is_refused():
+    model = SubsembleClassifier(GaussianNB(), final_estimator="linear", cv=2)
+    with pytest.raises(ValueError, match=r'20,000 coefficients.*Use "nonnegative"'):
+        model.fit(np.zeros((800, 1)), np.arange(800) % 100)

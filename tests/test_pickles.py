@@ -1,12 +1,8 @@
-"""Stored ensembles must open in every later release. Never rewrite the files in stored/.
-
-For a new format, add a folder with: python -m tests.test_pickles FOLDER
-"""
+"""What a pickle holds. tests/test_stored.py opens those of earlier releases."""
 
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,9 +13,8 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
 
 from dasksemble import SubsembleRegressor
-from tests.support import ESTIMATORS, Job, as_kind, frame, output, regression
+from tests.support import ESTIMATORS, Job, as_kind, frame, regression
 
-STORED = Path(__file__).parent / "stored"
 X, Y = regression(60)
 
 
@@ -30,16 +25,6 @@ def example(kind):
         learners.append(SubsembleRegressor(Ridge(5.0), cv=2))
     y = np.array(["a", "b", "c"])[np.digitize(Y, [-2, 2])] if job.classify else Y
     return kind(learners, cv=2, random_state=0).fit(frame(X), y, np.exp(X[:, 0]))
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("path", sorted(STORED.glob("pickle-*/*.pickle")), ids=lambda p: p.stem)
-def test_stored_ensemble_opens_whole(path):
-    model, data, expected = pickle.loads(path.read_bytes())
-    assert_allclose(output(model, data), expected)
-    assert_allclose(output(model.restack("nonnegative").prune(), data), expected, atol=1e-9)
-    assert model.summary()["weight"].equals(model.weights_) and len(model.level_one_) == 60
-    assert model.get_params(deep=False).keys() == type(model)().get_params(deep=False).keys()
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
@@ -66,10 +51,3 @@ def test_new_process_after_the_cluster_has_closed(tmp_path):
     program = "import pickle; m, X = pickle.load(open('model', 'rb')); print(*m.predict(X))"
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
     assert_allclose(np.array(printed.split(), dtype=float), model.predict(X))
-
-
-if __name__ == "__main__":
-    for kind in ESTIMATORS:
-        model = example(kind)
-        with open(Path(sys.argv[1]) / f"{kind.__name__}.pickle", "xb") as file:
-            pickle.dump((model, X, output(model, X)), file)

@@ -47,7 +47,7 @@ def expected_failures(estimator):
     [*ENSEMBLES, *(getattr(metalearners, name)() for name in metalearners.__all__)],
     expected_failed_checks=expected_failures,
 )
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -1,0 +1,122 @@
+"""X and y pair rightly or are refused, and y never reaches a model that is judged on it."""
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, TargetEncoder
+
+from dasksemble import SubsembleRegressor, SuperLearnerRegressor, cross_validate
+from tests.support import as_kind, frame, partitioned, regression
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame({"k": RNG.integers(20, size=400), "a": RNG.normal(size=400)})
+TABLE["y"] = 3 * TABLE["a"]
+F = ["k", "a"]
+KEYS = pd.DataFrame({"k": np.arange(20)})
+REORDERINGS = {
+    "merge": lambda df: df.merge(dd.from_pandas(KEYS, 2), on="k", broadcast=False),
+    "broadcast": lambda df: df.merge(dd.from_pandas(KEYS, 2), on="k", broadcast=True),
+    "sort": lambda df: df.sort_values("k"),
+}
+PAIRS = [
+    lambda df: (df[F].values, df["y"].values),
+    lambda df: (df[F].to_dask_array(lengths=True), df["y"].compute()),
+    lambda df: (df[F], df["y"].compute()),
+    lambda df: (df[F].compute(), df["y"]),
+]
+
+
+@pytest.mark.parametrize("method", ["disk", "tasks", "p2p"])
+@pytest.mark.parametrize("reorder", REORDERINGS)
+def test_inputs_that_are_shuffled_apart_are_refused(reorder, method, request):
+    if method == "p2p":
+        request.getfixturevalue("cluster")
+    model = SubsembleRegressor(Ridge(), cv=2).fit(TABLE, "y")
+    with dask.config.set({"dataframe.shuffle.method": method}):
+        df = REORDERINGS[reorder](dd.from_pandas(TABLE, 3))
+        for X, y in (pair(df) for pair in PAIRS):
+            for call in (model.fit, model.score):
+                with pytest.raises(ValueError, match=r"paired by position.*persist"):
+                    call(X, y)
+        assert model.score(df[F], df["y"]) > 0.99 and model.score(df, "y") > 0.99
+        df = df.persist()
+        for X, y in (pair(df) for pair in PAIRS[::2]):
+            assert model.fit(X, y).score(TABLE, "y") > 0.99
+
+
+def test_an_unordered_source_does_not_pair_with_y_in_memory(anywhere):
+    """Only the second column shows the new order, and the first chunk is empty."""
+    df = partitioned(TABLE.assign(k=0), [0, 200])[F].map_partitions(lambda x: x.sample(frac=1))
+    model = SubsembleRegressor(Ridge(), cv=2).fit(TABLE, "y")
+    for X in (df, df.values):
+        for call in (model.fit, model.score):
+            with pytest.raises(ValueError, match=r"changed between two passes.*persist"):
+                call(X, TABLE["y"])
+
+
+def test_the_target_among_the_features_is_found_by_its_values(job):
+    X, y = regression(120)
+    df = frame(X, label=job.target(y))
+    values = df["label"].to_numpy()
+    for data in (df, partitioned(df, [0, 50])):
+        for copy in (values, values.astype("float32"), data["label"].rename("other")):
+            with pytest.raises(ValueError, match="Pass 'label' as y, or drop the column"):
+                job.run(data, copy, steps=[job.unfittable])
+    near = np.append(values[:-2], [1 - values[-2], 1 - values[-1]])
+    assert_allclose(job.run(partitioned(df, [50]), near), job.run(df.to_numpy(), near))
+
+
+class OrdinalEncoder(TransformerMixin, BaseEstimator):
+    """Shares its name with scikit-learn's, and uses y as feature-engine's does."""
+
+    def fit(self, X, y):
+        self.means_ = pd.Series(y).groupby(X[:, 0]).mean()
+        return self
+
+    def transform(self, X):
+        return self.means_.reindex(X[:, 0], fill_value=0).to_numpy()[:, None]
+
+
+FOREST = RandomForestRegressor(50, min_samples_leaf=20)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        make_pipeline(OrdinalEncoder(), FOREST),
+        make_pipeline(StandardScaler(), make_pipeline(OrdinalEncoder(), FOREST)),
+        make_pipeline(make_column_transformer(("drop", []), remainder=OrdinalEncoder()), FOREST),
+    ],
+)
+def test_a_step_that_sees_y_shows_no_skill_on_noise(learner):
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(100, size=(200, 1)) * 1.0, rng.normal(size=200)
+    model = SuperLearnerRegressor(learner, random_state=0).fit(X, y)
+    assert model.cv_risk_.item() > 0.95 * y.var()
+
+
+def test_blind_steps_keep_the_out_of_bag_shortcut():
+    blind = make_column_transformer((StandardScaler(), [0]), remainder="passthrough")
+    learners = [make_pipeline(step, make_pipeline(FOREST)) for step in (blind, TargetEncoder())]
+    model = SuperLearnerRegressor(learners).fit(*regression(60))
+    assert list(model.summary()["risk_basis"]) == ["out-of-bag", "cross-validated"]
+
+
+@pytest.mark.parametrize("kind", ["numpy", "dask_array"])
+@pytest.mark.parametrize("cv", [2, "auto"])
+def test_clipping_uses_no_held_out_target(kind, cv):
+    X, fold = np.arange(100.0)[:, None], np.arange(100) // 10
+    y = 2 * X[:, 0]
+    model = SuperLearnerRegressor(Ridge(), clip=True, cv=cv)
+    held_out = cross_validate(model, as_kind(X, kind, [40]), y, fold=fold).predictions
+    assert held_out[fold == 9].max().max() == y[89] and held_out[fold == 0].min().min() == y[10]
+    nested = SuperLearnerRegressor([model]).fit(as_kind(X, kind, [40]), y, fold=fold).level_one_
+    assert nested.max().item() < y[90]

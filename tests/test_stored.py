@@ -1,0 +1,123 @@
+"""What users stored must open in every later release. tests/stored_examples.py made the files."""
+
+import lzma
+import pickle
+import shutil
+import tarfile
+from importlib.metadata import version
+
+import dask
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from packaging.version import Version
+from sklearn.base import clone
+from sklearn.linear_model import Ridge
+
+from dasksemble import SubsembleRegressor
+from dasksemble._checkpoint import Store
+from tests import stored_examples
+from tests.stored_examples import STORED
+from tests.support import output
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+MADE_WITH = {"scikit-learn": "1.9.1", "lightgbm": "4.7.0", "numpy": "2.4.6", "pandas": "3.1.2"}
+SAME = {name: version(name) == made for name, made in MADE_WITH.items()}
+
+
+def minor(text):
+    return Version(text).release[:2]
+
+
+# Those libraries promise no more. CI's main environment meets both conditions.
+needs_no_older_libraries = pytest.mark.skipif(
+    any(minor(version(name)) < minor(made) for name, made in MADE_WITH.items()),
+    reason="NumPy, pandas and scikit-learn can't open their later versions' pickles",
+)
+
+
+def load(path):
+    with lzma.open(path) as file:
+        return pickle.load(file)
+
+
+def ids(path):
+    return f"{path.parent.name}-{path.name.split('.')[0]}"
+
+
+@needs_no_older_libraries
+@pytest.mark.parametrize("path", sorted(STORED.glob("pickle-*/*.pickle")), ids=ids)
+def test_stored_ensemble_opens_whole(path):
+    model, data, expected = pickle.loads(path.read_bytes())
+    assert_allclose(output(model, data), expected)
+    assert_allclose(output(model.restack("nonnegative").prune(), data), expected, atol=1e-9)
+    assert model.summary()["weight"].equals(model.weights_) and len(model.level_one_) == 60
+    assert (model.cv, model.random_state, model.final_estimator) == (2, 0, "nonnegative")
+    assert clone(model).fit(data, model.predict(data)).level_one_.shape == model.level_one_.shape
+
+
+@needs_no_older_libraries
+@pytest.mark.parametrize("path", sorted(STORED.glob("pickle-*/*.pickle.xz")), ids=ids)
+def test_stored_ensemble_predicts_as_it_did(path):
+    has_trees = b"sklearn.tree._tree" in lzma.decompress(path.read_bytes())
+    if has_trees and minor(version("scikit-learn")) != minor(MADE_WITH["scikit-learn"]):
+        pytest.skip("scikit-learn's trees open only in the version that grew them")
+    model, rows, expected, by_model = load(path)
+    for _ in range(4):  # from the third call on, kernels predict
+        assert_allclose(output(model, rows), expected, rtol=1e-6)
+        assert_allclose(model.transform(rows), by_model, rtol=1e-6, atol=1e-12)
+    assert_allclose(output(pickle.loads(pickle.dumps(model)), rows), expected, rtol=1e-6)
+    assert list(model.summary().index) == list(model.cv_risk_.index)
+    assert type(model).__name__ in model._repr_html_()
+
+
+@needs_no_older_libraries
+@pytest.mark.parametrize("path", sorted(STORED.glob("pickle-*/*.result.xz")), ids=ids)
+def test_stored_evaluation_opens_whole(path):
+    (result, risk), again = load(path), stored_examples.evaluation()
+    assert_allclose(result.risk, risk)
+    assert_allclose(result.predictions, again.predictions, atol=1e-6)
+    assert_allclose(result.weights, again.weights, atol=1e-5)
+    assert result.fold.equals(again.fold) and "log loss" in result._repr_html_()
+
+
+def entries(folder):
+    return {path.name for path in (folder / "fits").iterdir()}
+
+
+@needs_no_older_libraries
+def test_stored_checkpoint_resumes(tmp_path):
+    """The store was written with random_state=None, so this needs its seed."""
+    folder = shutil.copytree(STORED / "checkpoint-1", tmp_path / "store")
+    before = entries(folder)
+    assert all(Store(folder).load(name) is not None for name in before)
+    level_one, _ = pickle.loads((STORED / "checkpoint-1.expected").read_bytes())
+    data = np.arange(120.0).reshape(60, 2) ** 2 % 17
+    with dask.config.set(scheduler="sync"):
+        model = SubsembleRegressor(Ridge(), cv=2, checkpoint=folder).fit(data, data[:, 0] % 5)
+    assert_allclose(model.level_one_, level_one)
+    # Another version's six fits are all redone.
+    assert len(entries(folder) - before) == (0 if SAME["scikit-learn"] else 6)
+
+
+@needs_no_older_libraries
+def test_stored_checkpoint_is_reused_where_its_keys_were_sound(tmp_path):
+    with tarfile.open(STORED / "checkpoint-1-learners.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    folder, expected = tmp_path / "store", load(STORED / "checkpoint-1-learners.expected.xz")
+    before, refitted = entries(folder), set()
+    for name, level_one in stored_examples.checkpointed(folder):
+        if entries(folder) != before:
+            refitted.add(name)
+        else:
+            assert_allclose(level_one, expected[name])
+        before = entries(folder)
+    # The keys of 0.1.0 left out the code of the built-in learners.
+    required, allowed = {"library"}, {"library"}
+    if not SAME["scikit-learn"]:
+        required = allowed = set(expected)
+    if not SAME["lightgbm"]:
+        required = allowed = required | {"stack"}
+    if not (SAME["numpy"] and SAME["pandas"]):  # the clusters are stored in their arrays
+        allowed = allowed | {"clustered"}
+    assert required <= refitted <= allowed
