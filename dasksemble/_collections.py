@@ -21,10 +21,9 @@ Key = Any
 Graph = dict[Key, Any]
 Annotations = dict[Key, dict[str, Any]]
 
-# The names of the tasks by which Dask's frames regroup rows. An array's rechunk keeps the order.
-_REORDERING = re.compile(
-    r"(disk|task|simple|p2p)shuffle|shuffle-(partition|transfer)|(hash|broadcast)-?join"
-)
+# Tasks in the midst of a shuffle on disk, a shuffle by tasks and a broadcast join. Unlike the
+# last tasks of those, they don't lend their names to a persisted frame.
+_REORDERING = re.compile(r"zpartd-|split-.*shuffle-|inter-broadcastjoin-")
 
 
 def is_frame(value: Any) -> bool:
@@ -114,9 +113,14 @@ def annotated(graph: Graph, annotations: Annotations) -> Graph | HighLevelGraph:
 
 def reordering_tasks(graph: Graph) -> set[Key]:
     """The tasks of merges, sorts and shuffles, whose rows come in no dependable order."""
-    names = {key: str(key[0] if isinstance(key, tuple) else key) for key in graph}
-    found = set(filter(_REORDERING.search, set(names.values())))
-    return {key for key, name in names.items() if name in found}
+    found = set()
+    for key, task in graph.items():
+        name = str(key[0] if isinstance(key, tuple) else key)
+        # The barrier of an array's rechunk, which keeps the order, has another kind of spec.
+        is_peer_to_peer = name.startswith("shuffle-barrier") and hasattr(task.spec, "column")
+        if is_peer_to_peer or _REORDERING.match(name):
+            found.add(key)
+    return found
 
 
 def is_stored(task: Any) -> bool:

@@ -14,7 +14,7 @@ from sklearn.base import is_classifier
 from dasksemble._combiners import best_subtree, fit_metalearner
 from dasksemble._folds import Fold
 from dasksemble._losses import risks
-from dasksemble._models import Bounds
+from dasksemble._models import Bounds, clipped
 from dasksemble._plan import Member, Plan
 from dasksemble._prediction import Predictor, plain_names
 from dasksemble._rows import Picked, Rows, Where, both, take
@@ -56,7 +56,7 @@ def combine(
     def predictions(train: Where, test: Where) -> list[np.ndarray]:
         trains = (final if member.basis == "out-of-bag" else train for member in members)
         own = [results[m.name, t].predictions[test] for m, t in zip(members, trains, strict=True)]
-        return [np.clip(each, *y_range) for each in own] if y_range else own
+        return [clipped(each, y_range) for each in own]
 
     held_out = Rows.concat([tests[fold.test] for fold in folds])
     by_fold = [predictions(fold.train, fold.test) for fold in folds]
@@ -152,7 +152,7 @@ def as_learner(fit: Fit, plan: Plan, settings: Settings, *arguments: Any) -> Res
         result.present = np.arange(predictor.n_classes) if predictor.n_classes else None
         for where, (Z, rows) in outer.items():
             prediction = finite(predictor.combine(Z, rows.X))
-            result.predictions[where] = np.clip(prediction, *fit.bounds or (None, None))
+            result.predictions[where] = clipped(prediction, fit.bounds)
     return results
 
 

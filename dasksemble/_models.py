@@ -22,6 +22,13 @@ _SERVING_CALLS = 3  # a model that is called this often will be called again
 _NUMBA_WORK = 5_000_000  # rows x trees that the public call manages while Numba loads
 
 
+def clipped(prediction: np.ndarray, bounds: Bounds) -> np.ndarray:
+    """Within the bounds, if there are any. Infinity still shows as a fault."""
+    if bounds is None:
+        return prediction
+    return np.where(np.isfinite(prediction), np.clip(prediction, *bounds), np.nan)
+
+
 def all_classes(probabilities: np.ndarray, present: np.ndarray, n_classes: int) -> np.ndarray:
     """A model's probabilities as level-one columns; for two classes, that of the second."""
     if probabilities.ndim != 2 or probabilities.shape[1] != len(present):
@@ -160,15 +167,10 @@ class Models:
             scores = self.scores(X, self.thetas[start : start + 64])
             for m, score in zip(numbers[start:], () if scores is None else scores, strict=False):
                 done.add(m)
-                yield m, special.expit(score) if self.n_classes else self._clip(score)
+                yield m, special.expit(score) if self.n_classes else clipped(score, self.bounds)
         for m, model in enumerate(self.models):
             if m not in done:
-                yield m, self._clip(model(X))
-
-    def _clip(self, prediction: np.ndarray) -> np.ndarray:
-        if self.bounds is None:
-            return prediction
-        return np.where(np.isfinite(prediction), np.clip(prediction, *self.bounds), np.nan)
+                yield m, clipped(model(X), self.bounds)
 
     def matrix(self, X: Any) -> np.ndarray:
         """Rows x models, or rows x models x classes."""

@@ -18,7 +18,7 @@ from sklearn import config_context, get_config
 from sklearn.pipeline import Pipeline
 
 from dasksemble._collections import by_rows, is_lazy, map_rows
-from dasksemble._models import Models, public_prediction
+from dasksemble._models import Models, clipped, public_prediction
 from dasksemble._rows import take
 from dasksemble._scheduler import local_cores, run_on_threads
 from dasksemble._schema import Schema, as_features, has_columns
@@ -109,7 +109,7 @@ class Predictor:
         return self._clip(public_prediction(self.final, inputs, self.final_present, self.n_classes))
 
     def _clip(self, prediction: np.ndarray) -> np.ndarray:
-        return prediction if self.bounds is None else np.clip(prediction, *self.bounds)
+        return clipped(prediction, self.bounds)
 
     def value(self, X: Any) -> np.ndarray:
         if not (isinstance(self.final, _Weighted) and X.shape[0]):

@@ -17,7 +17,7 @@ from sklearn.base import is_classifier
 from dasksemble._fitting import fit_learner, fit_transformer
 from dasksemble._kernels import ImpreciseError
 from dasksemble._learners import apply_steps, fresh, last_step
-from dasksemble._models import Bounds, Models, all_classes
+from dasksemble._models import Bounds, Models, all_classes, clipped
 from dasksemble._rows import Rows, Where
 from dasksemble._seeds import seeded
 from dasksemble._threads import inside_task, limit_threads
@@ -144,7 +144,7 @@ def _fit_one(
             values = _take_out_of_bag(last_step(result.model), len(rows))
             if result.present is not None:
                 values = all_classes(values, result.present, settings.n_classes)
-            values = np.clip(values, *fit.bounds or (None, None))
+            values = clipped(values, fit.bounds)
             result.predictions.update({w: values[rows.matches(w)] for w in fit.out_of_bag})
     predict_tests([fit], results, tests, settings)
     return result

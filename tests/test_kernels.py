@@ -88,7 +88,7 @@ class Subclass(LogisticRegression):
         (make_pipeline(StandardScaler(), LogisticRegression()), 0),
         (Subclass(), 4),
         (LogisticRegression(class_weight="balanced"), 4),
-        (LogisticRegression(solver="liblinear"), 4),
+        (LogisticRegression(solver="sag"), 4),
         (LogisticRegression(tol=0.01), 4),
     ],
 )

@@ -1,6 +1,7 @@
 """X and y pair rightly or are refused, and y never reaches a model that is judged on it."""
 
 import dask
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -50,6 +51,13 @@ def test_inputs_that_are_shuffled_apart_are_refused(reorder, method, request):
         df = df.persist()
         for X, y in (pair(df) for pair in PAIRS[::2]):
             assert model.fit(X, y).score(TABLE, "y") > 0.99
+
+
+def test_arrays_keep_their_order_through_a_rechunk_or_a_take(cluster):
+    order = np.random.default_rng(0).permutation(400)
+    X = da.from_array(TABLE[F].to_numpy(), chunks=(400, 1)).rechunk((100, 2), method="p2p")
+    y = TABLE["y"].to_numpy()[order]
+    assert SubsembleRegressor(Ridge(), cv=2).fit(X[order], y).score(X[order], y) > 0.99
 
 
 def test_an_unordered_source_does_not_pair_with_y_in_memory(anywhere):

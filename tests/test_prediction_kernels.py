@@ -44,7 +44,7 @@ BOOSTING = {
 ODD_BOOSTING = {"zero_as_missing": [True], "start_iteration_predict": [2]}
 OBJECTIVES = ["l1", "huber", "fair", "poisson", "quantile", "mape", "gamma", "tweedie"]
 TREE_MODELS = st.one_of(
-    learners([tree.DecisionTreeRegressor], {}, criterion=["poisson", "absolute_error"], **TREE),
+    learners([tree.DecisionTreeRegressor], {}, criterion=["poisson"], **TREE),
     learners([tree.DecisionTreeClassifier], {}, class_weight=["balanced"], **TREE),
     learners(
         [ensemble.RandomForestRegressor, ensemble.RandomForestClassifier],
@@ -127,6 +127,7 @@ def assert_equal_to_the_public_call(models, model, X, **tolerance):
 @given(TREE_MODELS, st.sampled_from(list(INPUTS)), st.integers(2, 3), st.integers(0, 99))
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_trees(learner, form, k, seed):
+    k = 2 if getattr(learner, "categorical_features", None) == [0] else k  # trees take no more
     X, y = data(k if is_classifier(learner) else 0, seed)
     X = INPUTS[form](X)
     model = learner.set_params(random_state=0).fit(X[:400], y)

@@ -103,9 +103,11 @@ def test_metadata_is_routed_to_the_ensemble():
 
 @pytest.mark.parametrize("search", [GridSearchCV, dask_ml.model_selection.GridSearchCV])
 def test_inside_a_search(estimator_job, search):
-    y, name = estimator_job.target(Y), "C" if estimator_job.classify else "alpha"
+    y, name = estimator_job.target(Y), "tol" if estimator_job.classify else "alpha"
     pipeline = Pipeline([("scale", StandardScaler()), ("model", estimator_job.model())])
-    found = search(pipeline, {f"model__estimators__{name}": [1.0]}, cv=2).fit(X, y)
+    found = search(
+        pipeline, {f"model__estimators__{name}": [1e-4 if estimator_job.classify else 1.0]}, cv=2
+    ).fit(X, y)
     assert found.best_score_ == pytest.approx(cross_val_score(pipeline, X, y, cv=2).mean())
 
 

@@ -53,7 +53,9 @@ def test_stored_ensemble_opens_whole(path):
     assert_allclose(output(model.restack("nonnegative").prune(), data), expected, atol=1e-9)
     assert model.summary()["weight"].equals(model.weights_) and len(model.level_one_) == 60
     assert (model.cv, model.random_state, model.final_estimator) == (2, 0, "nonnegative")
-    assert clone(model).fit(data, model.predict(data)).level_one_.shape == model.level_one_.shape
+    if SAME["scikit-learn"]:  # later versions give its learners parameters that these lack
+        refitted = clone(model).fit(data, model.predict(data))
+        assert refitted.level_one_.shape == model.level_one_.shape
 
 
 @needs_no_older_libraries

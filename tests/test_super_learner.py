@@ -101,7 +101,7 @@ def test_equals_scikit_learns_stacking(k, kind, passthrough):
         MLPClassifier(8, learning_rate_init=0.05, tol=0.01),
         GaussianNB(),
         XGBClassifier(n_estimators=10),
-        GridSearchCV(LogisticRegression(), {"C": [0.1, 1]}, cv=2),
+        GridSearchCV(LogisticRegression(), {"fit_intercept": [False, True]}, cv=2),
     ],
     ids=lambda final: type(final).__name__,
 )
