@@ -31,6 +31,7 @@ class Reader:
     probe: list[Hashable] | None  # None: the fingerprint covers all of X
     by_partition: bool
     derived: Mapping[str, Callable[[Any], np.ndarray]]
+    named: Mapping[str, Hashable]  # the column of X behind each argument that names one
 
     @property
     def needs_features(self) -> bool:
@@ -80,7 +81,7 @@ class _Report:
     fingerprint: str | None = None
 
 
-def as_numbers(values: np.ndarray, name: str) -> np.ndarray:
+def as_numbers(values: np.ndarray, name: str, column: Hashable = None) -> np.ndarray:
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}. Pass real numbers.")
     if values.dtype.kind not in "mM":
@@ -88,17 +89,22 @@ def as_numbers(values: np.ndarray, name: str) -> np.ndarray:
             return np.asarray(pd.to_numeric(values) if values.dtype == object else values, float)
         except (TypeError, ValueError):
             pass
+    found = f"its dtype is {values.dtype}"
+    if values.dtype == object:
+        unread = values[pd.to_numeric(pd.Series(values), errors="coerce").isna() & pd.notna(values)]
+        found = f"it holds {unread[:3].tolist()}"
+    where = "" if column is None else f", the column {column!r},"
     raise ValueError(
-        f"{name} must hold numbers, but its dtype is {values.dtype}. Convert it"
-        + (", or use a classifier for labels." if name == "y" else ".")
+        f"{name}{where} must hold numbers, but {found}. Convert it, or read its file with "
+        "decimal= and thousands=." + (" For labels, use a classifier." if name == "y" else "")
     )
 
 
-def _faults(rows: Rows, classify: bool) -> Counter[str]:
+def _faults(rows: Rows, classify: bool, named: Mapping[str, Hashable]) -> Counter[str]:
     faults: Counter[str] = Counter()
     for name, values in rows.columns.items():
         if name == "sample_weight" or (name == "y" and not classify):
-            values = as_numbers(values, name)
+            values = as_numbers(values, name, named.get(name))
         if values.dtype.kind == "f":
             faults[f"{name} is NaN or infinity"] = len(values) - int(np.isfinite(values).sum())
         else:
@@ -115,12 +121,12 @@ def _refuse(faults: Counter[str], n: int) -> None:
 
 
 def check_values(rows: Rows, classify: bool) -> None:
-    _refuse(_faults(rows, classify), len(rows))
+    _refuse(_faults(rows, classify, {}), len(rows))
 
 
 def _report(rows: Rows, number: int, shared: tuple[Reader, Schema], lazy: bool = True) -> _Report:
     reader, schema = shared
-    report = _Report(len(rows), _faults(rows, reader.classify))
+    report = _Report(len(rows), _faults(rows, reader.classify, reader.named))
     if report.faults:
         return report
     y = rows.y
@@ -164,7 +170,7 @@ class Census:
         self.schema = schema or Schema(width, table.names)
         self.has_digest = digest
         probe = None if digest else table.probe
-        self.reader = Reader(classify, probe, table.by_partition, dict(table.derived))
+        self.reader = Reader(classify, probe, table.by_partition, dict(table.derived), table.named)
         if table.memory is not None:
             reports = [_report(table.memory, 0, (self.reader, self.schema), lazy=False)]
         else:

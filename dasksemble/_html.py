@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from html import escape
 from typing import Any
 
 import pandas as pd
+from sklearn.utils import estimator_html_repr
 
 _MOST_ROWS = 20
 _LEFT = ' style="text-align:left"'
@@ -34,6 +36,13 @@ def _view(title: str, facts: Sequence[str], table: pd.DataFrame, hidden: str) ->
         f"<table><thead><tr><th></th>{head}<th></th></tr></thead><tbody>{''.join(body)}</tbody>"
         f"</table>{f'<p>{more:,} more {hidden}.</p>' if more > 0 else ''}</div>"
     )
+
+
+def unfitted_view(ensemble: Any) -> str:
+    """scikit-learn's diagram, unless a name has characters that it may not keep as text."""
+    if re.search(r"""[<>&'"\\]""", " ".join(ensemble.get_params())):
+        return f"<pre>{escape(repr(ensemble))}</pre>"
+    return estimator_html_repr(ensemble)
 
 
 def ensemble_view(ensemble: Any) -> str:

@@ -42,7 +42,7 @@ def crash_error(learners: Iterable[str]) -> WorkerDiedError:
 
 def run_on_threads(graph: Graph, keys: list[Key], threads: int, callbacks: list[Any]) -> list[Any]:
     """Dask's threaded scheduler, but not on its standing threads, which a fork leaves dead."""
-    own = ThreadPoolExecutor(threads)
+    own = ThreadPoolExecutor(threads, thread_name_prefix="dasksemble")
     try:
         pool = dask.config.get("pool", None) or own
         return list(dask.threaded.get(graph, keys, pool=pool, callbacks=callbacks))

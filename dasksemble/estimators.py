@@ -12,12 +12,12 @@ import pandas as pd
 from sklearn import get_config
 from sklearn.base import ClassifierMixin, RegressorMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, estimator_html_repr, get_tags
+from sklearn.utils import Tags, get_tags
 
 from dasksemble import _engine
 from dasksemble._collections import by_rows, is_lazy
 from dasksemble._combiners import fit_metalearner
-from dasksemble._html import ensemble_view
+from dasksemble._html import ensemble_view, unfitted_view
 from dasksemble._learners import Ensemble, check_learners, named
 from dasksemble._level_one import level_one_columns
 from dasksemble._limits import check_multinomial
@@ -186,7 +186,7 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         return tags
 
     def _repr_html_(self) -> str:
-        return ensemble_view(self) if self.__sklearn_is_fitted__() else estimator_html_repr(self)
+        return ensemble_view(self) if self.__sklearn_is_fitted__() else unfitted_view(self)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         html = {"text/html": self._repr_html_()} if get_config()["display"] == "diagram" else {}

@@ -2,12 +2,18 @@ import pytest
 from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
 
-from tests.support import ESTIMATORS, Job
+from tests.support import ESTIMATORS, Job, wait_for_stray_tasks
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def no_stray_tasks():
+    yield
+    wait_for_stray_tasks()
 
 
 @pytest.fixture(scope="session")

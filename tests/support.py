@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 import time
 
 import dask.array as da
@@ -36,6 +37,13 @@ def until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def wait_for_stray_tasks():
+    """Tasks that outlive a failed fit can undo pytest's capture of warnings when they end."""
+    for thread in threading.enumerate():
+        if thread.name.startswith("dasksemble"):
+            thread.join()
 
 
 def regression(n=240, p=3, seed=0):

@@ -285,7 +285,10 @@ def test_targets_that_cannot_work_are_explained(job):
     survival = np.zeros(120, dtype=[("event", bool), ("time", float)])
     with pytest.raises(TypeError, match=r"structured.*survival"):
         job.run(X, survival)
-    if job.classify:
+    if not job.classify:
+        with pytest.raises(ValueError, match=r"column 'cost', must hold numbers.*'3,6'.*decimal="):
+            job.run(frame(X, cost="3,6"), "cost")
+    else:
         with pytest.raises(ValueError, match="class True are in one group, 0"):
             job.run(X, np.arange(120) < 5, groups=np.arange(120) // 10)
 

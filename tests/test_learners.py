@@ -36,7 +36,15 @@ from dasksemble import (
     SuperLearnerClassifier,
     SuperLearnerRegressor,
 )
-from tests.support import Seen, as_kind, classification, frame, output, regression
+from tests.support import (
+    Seen,
+    as_kind,
+    classification,
+    frame,
+    output,
+    regression,
+    wait_for_stray_tasks,
+)
 
 X, Y = regression()
 
@@ -74,6 +82,7 @@ def test_failing_learner(job, how):
     with pytest.raises((ValueError, RuntimeError), match=rf"'bad' failed \({subset}f") as caught:
         job.run(X, y, model=model)
     assert how == "nan" or "1 / 0" in "".join(traceback.format_exception(caught.value))
+    wait_for_stray_tasks()
     with pytest.warns(UserWarning, match="'bad' failed"):
         held_out = job.run(X, y, model=model.set_params(on_error="drop"))
     assert_allclose(held_out[:, -1], job.run(X, y)[:, -1])
@@ -271,6 +280,7 @@ def test_a_failure_inside_a_nested_ensemble_can_be_dropped():
     model = SuperLearnerRegressor(learners, cv=2)
     with pytest.raises(RuntimeError, match="'troubledregressor' failed"):
         model.fit(X, Y)
+    wait_for_stray_tasks()
     with pytest.warns(UserWarning, match="'nest' failed.*'troubledregressor' failed"):
         assert list(model.set_params(on_error="drop").fit(X, Y).weights_.index) == ["good"]
 
