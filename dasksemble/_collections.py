@@ -64,7 +64,32 @@ def as_matrix(X: Any, names: Sequence[Hashable] | None) -> Any:
     return X.rechunk({0: tuple(filter(None, X.chunks[0]))})
 
 
-def chunks_of(collections: Mapping[str, Any]) -> tuple[Graph, dict[str, list[Key]]]:
+def needs_dasks_plan(value: Any, read_apart: bool) -> bool:
+    """Whether a lazy frame must be optimised just as Dask would do it.
+
+    Dask fuses files according to the columns selected. We skip that step where it is safe, so that
+    a pass over a few columns has the same chunks as one over all. It is safe if each partition is
+    worked on alone. If other inputs are `read_apart`, with Dask's plan, each row must be.
+    """
+    if not is_frame(value):
+        return False
+    safe = {"IO", "Concat", "Elemwise", "Filter"} | (set() if read_apart else {"Blockwise"})
+    kinds = ({base.__name__ for base in type(step).__mro__} for step in value.expr.walk())
+    return any(map(safe.isdisjoint, kinds))
+
+
+def _optimised(collections: Sequence[Any], dasks_plan: bool) -> Any:
+    # Fusing an array's tasks would lose their annotations.
+    fuse = not any(map(_annotated_layers, collections))
+    expression = collections_to_expr(list(collections), optimize_graph=fuse)
+    if dasks_plan:
+        return expression.optimize()
+    return expression.simplify().lower_completely().simplify().fuse()
+
+
+def chunks_of(
+    collections: Mapping[str, Any], dasks_plan: bool = False
+) -> tuple[Graph, dict[str, list[Key]]]:
     """The tasks behind lazy collections, and the key of each chunk.
 
     Collections are optimised together, so that what they share is computed once.
@@ -73,17 +98,24 @@ def chunks_of(collections: Mapping[str, Any]) -> tuple[Graph, dict[str, list[Key
     keys = {}
     for frames in (True, False):
         kind = {name: c for name, c in collections.items() if is_frame(c) == frames}
-        if not kind:
-            continue
-        # Fusing an array's tasks would lose their annotations.
-        fuse = not any(map(_annotated_layers, kind.values()))
-        expression = collections_to_expr(list(kind.values()), optimize_graph=fuse)
-        # All steps of `optimize` but tuning, which fuses files according to the columns selected.
-        expression = expression.simplify().lower_completely().simplify().fuse()
-        graph.update(expression.__dask_graph__())
-        for name, nested in zip(kind, expression.__dask_keys__(), strict=True):
-            keys[name] = list(flatten(nested))
+        if kind:
+            expression = _optimised(list(kind.values()), dasks_plan)
+            graph.update(expression.__dask_graph__())
+            for name, nested in zip(kind, expression.__dask_keys__(), strict=True):
+                keys[name] = list(flatten(nested))
     return graph, keys
+
+
+def scalar_keys(collections: Mapping[str, Any], dasks_plan: bool) -> list[Key]:
+    """The tasks of `chunks_of` that give one statistic of a frame, such as a count."""
+    frames = list(filter(is_frame, collections.values()))
+    outputs = _optimised(frames, dasks_plan).dependencies() if frames else []
+    scalars = [step for output in outputs for step in output.walk() if _is_scalar(step)]
+    return [key for step in scalars for key in step.__dask_keys__()]
+
+
+def _is_scalar(step: Any) -> bool:
+    return np.isscalar(getattr(step, "_meta", None))
 
 
 def _annotated_layers(value: Any) -> list[Any]:

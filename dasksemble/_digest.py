@@ -10,6 +10,7 @@ import dis
 import hashlib
 import io
 import pickle
+import re
 import sys
 import threading
 import uuid
@@ -30,8 +31,9 @@ from types import (
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
-from dasksemble._user_code import LIBRARIES
+from dasksemble._user_code import LIBRARIES, package_of
 
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _BOOKKEEPING = ("__annotate", "__firstlineno__", "_abc_impl", "_sklearn_")
@@ -83,6 +85,8 @@ def _reached(code: CodeType, namespace: dict[str, object]) -> Iterator[tuple[str
     for i, step in enumerate(steps):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in namespace:
             yield step.argval, namespace[step.argval]
+        elif step.opname == "LOAD_GLOBAL" and step.argval in ("globals", "eval", "exec"):
+            raise ValueError(f"it calls {step.argval}, which can reach anything")
         elif step.opname == "IMPORT_NAME":
             level, names = steps[i - 2].argval, steps[i - 1].argval
             with suppress(ImportError):
@@ -90,6 +94,9 @@ def _reached(code: CodeType, namespace: dict[str, object]) -> Iterator[tuple[str
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _reached(constant, namespace)
+        elif isinstance(constant, str):  # pandas' query and eval read a global as "@name"
+            names = re.findall(r"@(\w+)", constant)
+            yield from ((name, namespace[name]) for name in names if name in namespace)
 
 
 def _members(namespace: Mapping[str, object]) -> Members:
@@ -114,6 +121,13 @@ def _members(namespace: Mapping[str, object]) -> Members:
     return members
 
 
+def _is_frozen_distribution(value: object) -> bool:
+    """Whether this is one of SciPy's named distributions with its arguments, as in a search."""
+    if not type(value).__module__.startswith("scipy.stats") or not hasattr(value, "dist"):
+        return False
+    return type(getattr(stats, str(value.dist.name), None)) is type(value.dist)
+
+
 class _Describer(pickle.Pickler):
     """A pickler whose output depends on values and code alone. It can't be loaded."""
 
@@ -133,10 +147,17 @@ class _Describer(pickle.Pickler):
             return self._definition(value)
         if isinstance(value, _LOCKS):
             return "lock"
+        if _is_frozen_distribution(value):  # it holds a copy of NumPy's global generator
+            return type(vars(value)["dist"]), vars(value)["args"], vars(value)["kwds"]
         # A decorator such as lru_cache pickles as a mere name.
         attributes = getattr(value, "__dict__", ())
         if "__wrapped__" in attributes and not isinstance(value, MethodType):
-            return type(value), vars(value)["__wrapped__"]
+            is_users = _version(type(value).__module__) is None
+            return (
+                type(value),
+                vars(value)["__wrapped__"],
+                _members(vars(value)) if is_users else [],
+            )
         return None
 
     def _is_new(self, value: object) -> bool:
@@ -154,6 +175,8 @@ class _Describer(pickle.Pickler):
     def _definition(self, value: type | FunctionType) -> object:
         module = value.__module__ or ""
         name, version = f"{module}.{value.__qualname__}", _version(module)
+        if version is not None and _version(package_of(value)) is None:
+            version = None  # the user's function, which has taken a library function's name
         if version and module.startswith("dasksemble.") and isinstance(value, type):
             return name, version, value.__bases__  # with the versions of their libraries
         is_importable = version is not None and "<" not in name

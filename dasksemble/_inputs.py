@@ -24,7 +24,9 @@ from dasksemble._collections import (
     is_lazy,
     is_stored,
     known_lengths,
+    needs_dasks_plan,
     reordering_tasks,
+    scalar_keys,
     upstream,
 )
 from dasksemble._rows import Rows, concat, take
@@ -66,6 +68,9 @@ class Table:
             for name, value in given.items()
             if name not in self.named
         }
+        inputs = [X, *self.values.values()]
+        read_apart = not all(map(is_frame, inputs))
+        self._dasks_plan = any(needs_dasks_plan(value, read_apart) for value in inputs)
         self.arguments = list(given)
         self.names = self._feature_names()
         y = given["y"]
@@ -78,7 +83,7 @@ class Table:
         self.memory: Rows | None = None
         self.probe: list[Hashable] = []
         self._lengths: dict[str, list[int]] | None = None
-        self._first_chunk: tuple[int, list[int]] | None = None  # its number and fingerprint
+        self._first_chunk: tuple[int, int] | None = None  # its number and fingerprint
         if not is_lazy(X):
             _check_lengths(self.X.shape[0], {k: len(v) for k, v in self.values.items()})
             self.memory = _pair(self.named, self.X, self.values)
@@ -89,11 +94,16 @@ class Table:
     def _computed(self, value: Any, name: str) -> np.ndarray:
         if not is_lazy(value):
             return as_column(value, name)
-        graph, keys = chunks_of({name: value})
+        graph, keys = chunks_of({name: value}, dasks_plan=True)
         if reordering_tasks(graph):
             _pairing.refuse_separate_shuffles(name)
-        chunks = self.scheduler.run(graph, keys[name])
-        return concat([as_column(chunks[key], name) for key in keys[name]])
+        readings = []
+        for _ in range(2):  # X is in memory, so an order that changes can't be its order
+            chunks = self.scheduler.run(graph, keys[name])
+            readings.append(concat([as_column(chunks[key], name) for key in keys[name]]))
+        if len({_pairing.order_fingerprint([each]) for each in readings}) > 1:
+            _pairing.refuse_changed(name)
+        return readings[0]
 
     def _feature_names(self) -> list[Hashable] | None:
         if not has_columns(self.X):
@@ -149,13 +159,13 @@ class Table:
                 _pairing.refuse_target(name)
 
     def _may_come_apart(self) -> bool:
-        """False if X is stored already, or shares tasks with all arguments, which pairs them."""
+        """False if all is stored already, or if X shares tasks with each argument."""
         lazy = {name: value for name, value in self.values.items() if is_lazy(value)}
-        graph, keys = chunks_of({"X": self.X, **lazy})
-        of_X = upstream(graph, keys["X"][:1])
-        if all(is_stored(graph[key]) for key in of_X):
+        graph, keys = chunks_of({"X": self.X, **lazy}, self._dasks_plan)
+        sources = {name: upstream(graph, chunks[:1]) for name, chunks in keys.items()}
+        if all(is_stored(graph[key]) for source in sources.values() for key in source):
             return False
-        return not all(of_X & upstream(graph, keys.get(name, [])[:1]) for name in self.values)
+        return not all(sources["X"] & sources.get(name, set()) for name in self.values)
 
     def _glance_at_first_chunk(self, note_order: bool, find_y: bool) -> set[Hashable]:
         """The columns that hold y in the first chunk that has an order."""
@@ -200,14 +210,13 @@ class Table:
         """
         lazy = {name: value for name, value in self.values.items() if is_lazy(value)}
         lengths = self._lengths["X"] if self._lengths else known_lengths(self.X)
-        if not features and self.probe:
-            narrow = self.X[list(dict.fromkeys([*self.probe, *self.named.values()]))]
-            lazy["X"] = narrow if self._splits_like_X(narrow) else self.X
+        if not features and self.probe and not self._dasks_plan:
+            lazy["X"] = self.X[list(dict.fromkeys([*self.probe, *self.named.values()]))]
         elif features or lengths is None or is_frame(self.X):
             lazy["X"] = self.X
-        graph, keys = chunks_of(lazy)
+        graph, keys = chunks_of(lazy, self._dasks_plan)
         if features and self.values:
-            self._check_shuffles(graph, keys)
+            self._check_shuffles(lazy, graph, keys)
         n_chunks = len(keys["X"] if lengths is None else lengths)
         if self._lengths is None and (
             len(lazy.keys() - {"X"}) < len(self.values)
@@ -230,23 +239,25 @@ class Table:
             )
         return graph, [(name, i) for i in range(n_chunks)]
 
-    def _check_shuffles(self, graph: Graph, keys: Mapping[str, list[Key]]) -> None:
+    def _check_shuffles(
+        self, lazy: Mapping[str, Any], graph: Graph, keys: Mapping[str, list[Key]]
+    ) -> None:
         """Two inputs are in one order only if the very same tasks have shuffled both."""
         if shuffles := reordering_tasks(graph):
+            # A shuffle that ends in one number, as for nunique, orders no rows.
+            scalars = scalar_keys(lazy, self._dasks_plan)
+            graph = graph | {key: DataNode(key, None) for key in scalars}
             of_X = shuffles & upstream(graph, keys["X"])
             for argument in self.values:
                 if of_X != shuffles & upstream(graph, keys.get(argument, [])):
                     _pairing.refuse_separate_shuffles(argument)
 
-    def _splits_like_X(self, narrow: Any) -> bool:
-        # Repartitioning by size depends on the columns that are selected.
-        return len(chunks_of({"X": narrow})[1]["X"]) == len(chunks_of({"X": self.X})[1]["X"])
-
     def measure(self) -> None:
         """Learn the length of every chunk, so that inputs chunked differently can be paired."""
         inputs = {"X": self.X, **self.values}
         lengths = {k: known_lengths(v) if is_lazy(v) else [len(v)] for k, v in inputs.items()}
-        graph, keys = chunks_of({k: v for k, v in inputs.items() if lengths[k] is None})
+        unknown = {k: v for k, v in inputs.items() if lengths[k] is None}
+        graph, keys = chunks_of(unknown, self._dasks_plan)
         name = f"count-{uuid.uuid4().hex}"
         tasks = {
             (name, argument, i): Task((name, argument, i), _length, TaskRef(key))
@@ -295,7 +306,7 @@ def _read(
     named: Mapping[str, Any],
     X: Any,
     n: int | None,
-    seen: tuple[int, list[int]] | None,
+    seen: tuple[int, int] | None,
     names: Sequence[str],
     *pieces: list[Any],
 ) -> Rows:
@@ -310,14 +321,18 @@ def _read(
             "The lazy input gave chunks of other lengths when it was read again. "
             "Call .persist() on it, or write it to disk, before fitting."
         )
-    if seen and _pairing.order_fingerprint(rows.X) != seen[1]:
-        _pairing.refuse_changed_chunk(seen[0])
+    if seen and _order_of(rows) != seen[1]:
+        _pairing.refuse_changed(f"Chunk {seen[0]} of the input")
     return rows
 
 
-def _glance(rows: Rows, _number: int, find_y: bool) -> tuple[int, list[int], set[Hashable]]:
+def _order_of(rows: Rows) -> int:
+    return _pairing.order_fingerprint([rows.X, *rows.columns.values()])
+
+
+def _glance(rows: Rows, _number: int, find_y: bool) -> tuple[int, int, set[Hashable]]:
     copies = _pairing.copies_of_y(rows) if find_y else set()
-    return len(rows), _pairing.order_fingerprint(rows.X), copies
+    return len(rows), _order_of(rows), copies
 
 
 def _is_name(value: Any, X: Any) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 import zlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -36,17 +36,21 @@ def _buffer(values: Any) -> Any:
         return pickle.dumps(values.tolist())
 
 
-def order_fingerprint(X: Any) -> list[int]:
-    """A checksum of rows from all over a chunk, which changes with their order."""
-    spread = np.arange(0, X.shape[0], X.shape[0] // _FINGERPRINT_ROWS + 1)
-    return [zlib.crc32(buffer) for buffer in buffers(take(X, spread))]
+def order_fingerprint(parts: Sequence[Any]) -> int:
+    """A checksum of rows from all over some aligned features and columns. Their order counts."""
+    n = parts[0].shape[0]
+    spread = np.arange(0, n, n // _FINGERPRINT_ROWS + 1)
+    checksum = 0
+    for part in parts:
+        for buffer in buffers(take(part, spread)):
+            checksum = zlib.crc32(buffer, checksum)
+    return checksum
 
 
-def refuse_changed_chunk(number: int) -> NoReturn:
+def refuse_changed(what: str) -> NoReturn:
     raise ValueError(
-        f"Chunk {number} of the input changed between two passes over it, so its source is "
-        "random, unordered or being rewritten. Call .persist() on the input, or write it to "
-        "disk, first."
+        f"{what} changed between two passes over it, so its source is random, unordered or being "
+        "rewritten. Call .persist() on the input, or write it to disk, first."
     )
 
 
@@ -54,7 +58,8 @@ def refuse_separate_shuffles(argument: str) -> NoReturn:
     raise ValueError(
         f"X and {argument} can't be paired by position: a lazy merge, sort or shuffle orders the "
         "rows of one, and it does not give the same order each time it runs. Call .persist() on "
-        f"the frame before you take X and {argument} from it, or write it to disk."
+        f"the frame before you take X and {argument} from it, or write it to disk. If that "
+        "step only makes a lookup table, such as value_counts, compute the table first."
     )
 
 

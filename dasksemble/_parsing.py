@@ -18,7 +18,7 @@ from pandas.api import types
 
 ISO = "ISO8601"
 PLAIN = "1234.5"
-CURRENCIES = "$€£¥₹"
+CURRENCIES = ("$", "€", "£", "¥", "₹")
 # Each way of writing numbers, by example: its thousands separator and its decimal mark.
 NUMBER_FORMATS = {
     PLAIN: ("", "."),
@@ -67,6 +67,20 @@ def family(dtype: object) -> str:
     return "number" if is_number and kind != "c" else "text"
 
 
+def value_family(values: pd.Series | pd.Index | None, dtype: object) -> str | None:
+    """What a column holds, also behind levels or objects. None if that is unknown or mixed."""
+    if isinstance(dtype, pd.CategoricalDtype):
+        is_unknown = list(dtype.categories[:2]) == ["__UNKNOWN_CATEGORIES__"]  # Dask's mark
+        return None if is_unknown else value_family(dtype.categories, dtype.categories.dtype)
+    if types.is_object_dtype(dtype):
+        inferred = None if values is None else types.infer_dtype(values)
+        if inferred in _NUMERIC_OBJECTS:
+            return "number"
+        return "text" if inferred == "string" else None
+    is_other = family(dtype) in ("text", "category") and not types.is_string_dtype(dtype)
+    return None if is_other else family(dtype)
+
+
 def distinct_text(name: Hashable, column: pd.Series) -> tuple[np.ndarray, pd.Series]:
     """Each row's code, -1 if missing, and the distinct values as text, whatever their dtype."""
     try:
@@ -94,7 +108,7 @@ def is_marker(text: pd.Series) -> np.ndarray:
 def parse_numbers(text: pd.Series, format: str = PLAIN, unit: str = "") -> np.ndarray:
     if unit:
         # An amount may lack its currency, but "5" beside "5k" or "5%" is on another scale.
-        has_unit = text.str.contains(unit, regex=False) | (unit in CURRENCIES)
+        has_unit = text.str.contains(unit, regex=False) | (text == "0") | (unit in CURRENCIES)
         text = text.str.replace(f" ?{re.escape(unit)} ?", "", regex=True).where(has_unit, "")
     thousands, mark = NUMBER_FORMATS[format]
     numbers = np.full(len(text), np.nan)
@@ -127,7 +141,7 @@ def _in_utc(dates: pd.Series) -> np.ndarray:
 
 def parse_dates(text: pd.Series, format: str = ISO) -> np.ndarray:
     """Times in UTC. ISO 8601 is always read, and so is the format's day with another clock."""
-    formats = [ISO]
+    text, formats = text.str.replace(" UTC$", "Z", regex=True), [ISO]
     if format != ISO:
         day = re.split(" %[HI]", format)[0]
         formats = [format, day, f"{day} %H:%M", f"{day} %H:%M:%S", ISO]
@@ -160,12 +174,12 @@ def _in_days(spans: pd.Series) -> np.ndarray:
     return spans.astype("timedelta64[us]").to_numpy() / np.timedelta64(1, "D")
 
 
-def refuse_values(name: Hashable, kind: str, unreadable: pd.Series) -> NoReturn:
+def refuse_values(name: Hashable, kind: str, unreadable: pd.Series, advice: str = "") -> NoReturn:
     convert = {"number": "numeric", "date": "datetime", "duration": "timedelta"}[kind]
     raise ValueError(
         f"The column {name!r} holds {kind}s, but also {unreadable.head(3).tolist()}, which can't "
         f"be read in the same way. Correct those values, or convert the column with "
-        f'pd.to_{convert}. If its values are codes, fit on it with the dtype "category".'
+        f"pd.to_{convert}.{advice}"
     )
 
 
@@ -204,7 +218,7 @@ def read_numbers(name: Hashable, column: pd.Series, reading: Reading) -> np.ndar
     unit = reading.get("unit", "")
     values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
     if family(values.dtype) == "number" or types.infer_dtype(values) in _NUMERIC_OBJECTS:
-        if unit not in CURRENCIES and column.notna().any():
+        if unit and unit not in CURRENCIES and column.notna().any():
             refuse_other_kind(name, f"{unit!r} value", "plain number")
         return column.astype(object if values is not column else column.dtype).to_numpy(
             float, na_value=np.nan
@@ -245,17 +259,26 @@ def read_levels(name: Hashable, column: pd.Series, levels: pd.Index) -> np.ndarr
     if (unmatched := positions < 0).any():
         positions[unmatched] = levels.get_indexer(tidy(text[unmatched]))
     if (unmatched := positions < 0).any():
-        positions[unmatched] = _match_numbers(name, text[unmatched], levels, family(column.dtype))
+        positions[unmatched] = _match_numbers(name, text[unmatched], levels, column)
     return np.append(positions, -1)[codes]
 
 
-def _match_numbers(name: Hashable, text: pd.Series, levels: pd.Index, given: str) -> np.ndarray:
-    numbers = pd.to_numeric(text, errors="coerce")
-    is_typed = given not in ("text", "category")
-    if not (is_typed or numbers.notna().any()):
+def _match_numbers(
+    name: Hashable, text: pd.Series, levels: pd.Index, column: pd.Series
+) -> np.ndarray:
+    numbers, given = pd.to_numeric(text, errors="coerce"), value_family(column, column.dtype)
+    if given in ("text", None) and numbers.isna().all():
         return np.full(len(text), -1)
     known = pd.to_numeric(pd.Series(levels), errors="coerce").dropna()
-    if is_typed and len(levels) and (given != "number" or not len(known)):
+    if given == "number" and len(levels) and not len(known):
         refuse_other_kind(name, "text", given)
-    known = known[~known.duplicated(keep=False) & (known.abs() < 2**53)]
-    return np.append(known.index, -1)[pd.Index(known).get_indexer(numbers)]
+    if given not in ("number", "text", None) and family(column.dtype) != "category":
+        refuse_other_kind(name, "text", given)
+    known = _comparable(known[known.abs() < 2**53]).drop_duplicates(keep=False)
+    return np.append(known.index, -1)[pd.Index(known).get_indexer(_comparable(numbers))]
+
+
+def _comparable(numbers: pd.Series) -> pd.Series:
+    """Fractions in single precision, since a level may come in either."""
+    is_whole = ~(numbers % 1 > 0)
+    return numbers.astype(float).where(is_whole, numbers.where(~is_whole).astype("float32"))

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from dasksemble._census import Census, Reader, as_numbers
-from dasksemble._pairing import refuse_changed_chunk
+from dasksemble._pairing import refuse_changed
 from dasksemble._rows import Columns, Rows, compact, positions_by_code
 from dasksemble._schema import Schema
 from dasksemble._tally import tally
@@ -94,7 +94,7 @@ def label(rows: Rows, place: Place, rules: Rules) -> Rows:
     """A chunk as the learners and later stages need it, with every label column."""
     deals, hashed, reader, schema, features = rules
     if place.cell is None and reader.fingerprint(rows) != place.fingerprint:
-        refuse_changed_chunk(place.number)
+        refuse_changed(f"Chunk {place.number} of the input")
     n, cell = len(rows), place.cell
     if cell is None or place.by_group:
         strata = reader.strata(rows, place.number, schema.conform)

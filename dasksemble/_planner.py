@@ -20,6 +20,7 @@ from dasksemble._collections import as_matrix
 from dasksemble._digest import digest
 from dasksemble._folds import Fold, column_folds, given_folds, splitter_folds
 from dasksemble._inputs import Table
+from dasksemble._kinds import decide
 from dasksemble._learners import (
     Ensemble,
     check_learners,
@@ -38,7 +39,7 @@ from dasksemble._rows import Rows, Where, both, derive_seed, matches, only
 from dasksemble._scheduler import Scheduler
 from dasksemble._seeds import seeded, seeded_splitter
 from dasksemble._subsets import Clusters, Leaves, Subset, is_clusterer, sample_rows
-from dasksemble._survey import Surveys, decide, survey
+from dasksemble._survey import Surveys, survey
 from dasksemble.encoding import TableEncoder
 from dasksemble.library import default_library
 
@@ -79,8 +80,10 @@ class Planner:
         self.classify = is_classifier(ensemble)
         self.table = table = Table(X, arguments, Scheduler(ensemble.verbose))
         table.check_pairing(fitting=True)
-        nest = list(ensembles_in(ensemble))["subset" in table.arguments :]
-        splitting = {path: getattr(each, "subsets", 1) for path, each in nest}
+        nest = dict(ensembles_in(ensemble))
+        splitting = {path: getattr(each, "subsets", 1) for path, each in nest.items()}
+        if "subset" in table.arguments:
+            del splitting[""]  # the labels override the outermost ensemble's subsets
         table.by_partition = any(is_word(how, "partitions") for how in splitting.values())
         if table.by_partition and table.memory is not None:
             raise ValueError(
@@ -94,7 +97,7 @@ class Planner:
             self.seed = self._settled(self.seed, "seed")
         self.unseen: Where = ()  # the rows whose y has had no say in any subset
         self.readings: dict[Hashable, Reading] = {}
-        if any(map(_reads_raw_columns, dict(ensembles_in(ensemble)).values())):
+        if any(map(_reads_raw_columns, nest.values())):
             self.readings = self._read_columns()
         if not _leaves_columns_to_encoders(ensemble):
             self.census.schema.note_families(table.X)

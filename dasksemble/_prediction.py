@@ -18,6 +18,7 @@ from sklearn import config_context, get_config
 from sklearn.pipeline import Pipeline
 
 from dasksemble._collections import by_rows, is_lazy, map_rows
+from dasksemble._learners import FORESTS
 from dasksemble._models import Models, clipped, public_prediction
 from dasksemble._rows import take
 from dasksemble._scheduler import local_cores, run_on_threads
@@ -192,6 +193,8 @@ class _Snapshot:
             for part in _parts(model):
                 attributes = getattr(part, "__dict__", {})
                 self.objects += [part, *attributes.values()]
+                if type(part) in FORESTS:
+                    self.objects += [tree.tree_ for tree in part.estimators_]
                 for name in ("coef_", "intercept_", "weights_"):
                     if isinstance(values := attributes.get(name), np.ndarray):
                         self.coefficients.append(values.tobytes())

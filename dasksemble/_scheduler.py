@@ -149,8 +149,11 @@ class Scheduler:
             own = self.cores // math.ceil(min(tasks, self.slots) / len(self._workers))
         else:
             own = self.cores // min(tasks, self.slots)
-        own = max(own, 1) if self.client is not None else allowed_threads(max(own, 1))
-        return own, self.cores if tasks <= 4 * self.slots else own
+        own = max(own, 1)
+        shared = self.cores if tasks <= 4 * self.slots else own
+        if self.client is not None:
+            return own, shared
+        return allowed_threads(own), allowed_threads(shared)
 
     def run(
         self,

@@ -95,6 +95,9 @@ def union_dtype(dtypes: Sequence[pd.CategoricalDtype]) -> pd.CategoricalDtype:
 def _recode(column: pd.Series, dtype: pd.CategoricalDtype) -> pd.Categorical:
     """Known levels keep their training codes; new ones go after them."""
     values = pd.Categorical(column).remove_unused_categories()
+    families = {_parsing.value_family(None, each) for each in (values.dtype, dtype)}
+    if len(values.categories) and families == {"number", "text"}:
+        return values  # mixing them would hide the change
     new = values.categories.difference(dtype.categories)
     levels = dtype.categories.append(new) if len(new) else dtype.categories
     return values.set_categories(levels, ordered=dtype.ordered)
@@ -104,24 +107,6 @@ def _is_na_string(dtype: Any) -> bool:
     if isinstance(dtype, pd.ArrowDtype):
         return dtype.type is str
     return isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA
-
-
-_OBJECT_FAMILIES = {
-    "string": "text",
-    **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "boolean"], "number"),
-}
-
-
-def value_family(values: Any, dtype: Any) -> str | None:
-    """What a column holds: numbers, text, dates and so on. None if that is unknown or mixed."""
-    if isinstance(dtype, pd.CategoricalDtype):
-        is_unknown = list(dtype.categories[:2]) == ["__UNKNOWN_CATEGORIES__"]  # Dask's mark
-        return None if is_unknown else value_family(dtype.categories, dtype.categories.dtype)
-    if dtype == np.dtype(object):
-        return None if values is None else _OBJECT_FAMILIES.get(pd.api.types.infer_dtype(values))
-    family = _parsing.family(dtype)
-    is_other = family in ("text", "category") and not pd.api.types.is_string_dtype(dtype)
-    return None if is_other else family
 
 
 @dataclass
@@ -146,7 +131,7 @@ class Schema:
         for name, dtype in X.dtypes.items() if names else ():
             if name in names:
                 values = X[name] if isinstance(X, pd.DataFrame) and dtype == "O" else None
-                if family := value_family(values, self.categories.get(name, dtype)):
+                if family := _parsing.value_family(values, self.categories.get(name, dtype)):
                     self.families[name] = family
 
     def match_families(self, X: Any) -> Any:
@@ -163,7 +148,7 @@ class Schema:
                 if dtype == self.categories.get(name):
                     continue
                 column = pd.Series(column.cat.remove_unused_categories().cat.categories.tolist())
-            given = value_family(column, column.dtype)
+            given = _parsing.value_family(column, column.dtype)
             if given in (fitted, None) or not column.count():
                 continue
             if (fitted, given) != ("number", "text") or name in self.categories:

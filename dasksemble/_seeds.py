@@ -59,8 +59,10 @@ def _other_seeds(inner: Any, params: dict[str, Any], seed: int, learner: Any) ->
     if library_of(inner) == "catboost":  # it lists only the parameters that were given
         return {} if "random_seed" in params else {"random_seed": seed}
     score = params.get("score_func")  # such as mutual_info_regression
-    if inspect.isfunction(score) and "random_state" in inspect.signature(score).parameters:
-        return {"score_func": partial(score, random_state=seed)}
+    if inspect.isfunction(score) or isinstance(score, partial):
+        parameter = inspect.signature(score).parameters.get("random_state")
+        if parameter is not None and parameter.default is None:
+            return {"score_func": partial(score, random_state=seed)}
     return {name: seed for name in ("seed", "random_seed") if params.get(name, 0) is None}
 
 

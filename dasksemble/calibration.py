@@ -32,6 +32,11 @@ class WeightForwarder(ClassifierMixin, BaseEstimator):
         self.classes_ = self.estimator.fit(X, y, **{self.argument: sample_weight}).classes_
         return self
 
+    def set_params(self, **params: Any) -> Self:
+        """Set the estimator's parameters, by the names that a search around it was given."""
+        self.estimator.set_params(**params)
+        return self
+
     def predict(self, X: Any) -> np.ndarray:
         """The estimator's classes."""
         return self.estimator.predict(X)

@@ -15,15 +15,18 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dasksemble import _parsing
+from dasksemble._kinds import FEW_LEVELS, decide
 from dasksemble._parsing import Reading
 from dasksemble._rows import numeric
-from dasksemble._survey import FEW_LEVELS, decide, survey
+from dasksemble._survey import survey
 
 __all__ = ["RelevanceScaler", "SparseTableEncoder", "TableEncoder", "TextEncoder"]
 
 _OUTPUTS = ("codes", "categories", "dense")
 _COMMON_WORDS = 64
 _WORD = r"\w+"
+_TFIDF_SCALE = 3  # rows of length 1 would suffer too much from the penalty that suits the rest
+_WILD = 1e6  # times a column's usual spread; beside such a value, single precision loses the rest
 _LARGEST = 1e150  # its square is finite
 
 Table: TypeAlias = pd.DataFrame | np.ndarray
@@ -63,14 +66,14 @@ def _vocabulary(documents: np.ndarray, most: int | None = None) -> list[str]:
 
 
 def _limits(column: np.ndarray) -> tuple[float, float]:
-    """A quarter more than the column's range at each end, but never near its wild values."""
+    """A quarter more than the column's range at each end, less any wild values in it."""
     known = np.clip(column[~np.isnan(column)], -_LARGEST, _LARGEST)
     if not len(known):
         return 0, 0
     low, high = known.min(), known.max()
     tail = min(len(known) // 100 + 1, (len(known) - 1) // 2)
     usual_low, usual_high = np.partition(known, [tail, -1 - tail])[[tail, -1 - tail]]
-    if reach := 10 * (usual_high - usual_low):
+    if reach := _WILD * (usual_high - usual_low):
         low, high = max(low, usual_low - reach), min(high, usual_high + reach)
     margin = (high - low) / 4
     return low - margin, high + margin
@@ -82,8 +85,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     A column's kind comes from its values, never from its name, so numbers and dates may be
     written as text. A date becomes its day number, month, weekday and hour in UTC. A level that
     was not met at least twice in training counts as missing, and so does infinity. Free text
-    becomes indicators of its 64 commonest words. Sparse matrices pass through. The encoder never
-    looks at y.
+    is a category with indicators of its 64 commonest words. Sparse matrices pass through. The
+    encoder never looks at y.
 
     Parameters
     ----------
@@ -104,7 +107,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     kinds_ : dict
         For each column: "number", "date", "duration", "category", "text" or "dropped".
     levels_, words_ : dict
-        For each category its levels, and for each text its words; commonest first.
+        The levels of each category or text, and the words of each text; commonest first.
     """
 
     def __init__(
@@ -124,7 +127,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             X = self._conform(X)
         self.kinds_ = {name: reading["kind"] for name, reading in self.readings_.items()}
         self.levels_ = {
-            name: _common_levels(name, column) for name, column in self._columns(X, "category")
+            name: _common_levels(name, column)
+            for name, column in self._columns(X, "category", "text")
         }
         self.words_ = {
             name: _vocabulary(_documents(name, column), _COMMON_WORDS)
@@ -200,7 +204,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def _codes(self, X: Table) -> list[np.ndarray]:
         return [
             _parsing.read_levels(name, column, self.levels_[name])
-            for name, column in self._columns(X, "category")
+            for name, column in self._columns(X, "category", "text")
         ]
 
     def transform(self, X: Any) -> Any:
@@ -337,7 +341,7 @@ class SparseTableEncoder(TableEncoder):
             for i, values in self.coded_values_.items()
         ]
         wide += [
-            self.vectorizers_[name].transform(_documents(name, column))
+            _TFIDF_SCALE * self.vectorizers_[name].transform(_documents(name, column))
             for name, column in self._columns(X, "text")
             if name in self.vectorizers_
         ]

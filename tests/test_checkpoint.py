@@ -11,9 +11,10 @@ import lightgbm
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import stats
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, RandomizedSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import ExtraTreeRegressor
@@ -219,6 +220,8 @@ def transformed(function):
         (lambda X: X ** OPTIONS["power"], "OPTIONS", {"power": 2}),
         (lambda X: X**POWER, "POWER", np.int64(2)),
         (lambda X: X[:, :LIMIT], "LIMIT", 1),
+        (lambda X: frame(X).eval("x0 ** @POWER").to_frame(), "POWER", np.int64(2)),
+        (functools.wraps(np.power)(lambda X: X**POWER), "POWER", np.int64(2)),
         (lambda X: X ** cached_power.__wrapped__(), "POWER", np.int64(2)),
     ],
 )
@@ -264,6 +267,27 @@ def test_the_built_in_learners_keys_hold_their_code_and_lightgbms_version(model,
     assert new_fits() == 8
     monkeypatch.setattr("dasksemble._digest._own_source", lambda: "edited")
     assert new_fits() == 16
+
+
+class Wrapper:
+    def __init__(self, function):
+        functools.update_wrapper(self, function)
+        self.power = 1
+
+    def __call__(self, X):
+        return self.__wrapped__(X) ** self.power
+
+
+def test_a_wrappers_own_state_is_in_the_key(model):
+    learner = transformed(Wrapper(np.abs))
+    assert_refitted_after(lambda: setattr(learner[0].func, "power", 2), model, learner)
+
+
+def test_numpys_global_generator_is_not_in_the_key(model):
+    search = RandomizedSearchCV(Ridge(), {"alpha": stats.loguniform(0.1, 10)}, n_iter=1, cv=2)
+    stored = stored_fits(model.set_params(estimators=search).fit(X, Y))
+    np.random.random()
+    assert stored_fits(model.fit(X, Y)) == stored
 
 
 def test_what_cannot_be_described_is_fitted_again(model):

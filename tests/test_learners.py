@@ -5,6 +5,7 @@ import os
 import threading
 import time
 import traceback
+from functools import partial
 
 import dask
 import dask.array as da
@@ -211,6 +212,9 @@ SEEDED = {
     "TargetEncoder": make_pipeline(TargetEncoder(), Ridge()),
     "CatBoost": CatBoostRegressor(iterations=5),
     "score function": make_pipeline(SelectKBest(mutual_info_regression, k=1), Ridge()),
+    "partial": make_pipeline(
+        SelectKBest(partial(mutual_info_regression, n_neighbors=5), k=1), Ridge()
+    ),
     "grid": GridSearchCV(Pipeline([("model", Ridge())]), {"model": [ExtraTreeRegressor()]}, cv=2),
 }
 
@@ -237,6 +241,9 @@ def test_weights_reach_a_calibrated_pipeline(wrap):
     for learner in (pipeline, GridSearchCV(pipeline, {}, cv=2)):
         model = SuperLearnerClassifier(wrap(learner), cv=2).fit(data, y, counts + 1e-3)
         assert model.score(data, data[:, 0] > 0) > 0.95
+    search = GridSearchCV(CalibratedClassifierCV(pipeline), {"estimator__linearsvc__C": [1]}, cv=2)
+    model = SuperLearnerClassifier(search, cv=2).fit(data, y, counts + 1e-3)
+    assert model.score(data, data[:, 0] > 0) > 0.95
     with pytest.raises(ValueError, match="does not take it in fit"):
         SuperLearnerClassifier(CalibratedClassifierCV(KNeighborsClassifier())).fit(data, y, counts)
 

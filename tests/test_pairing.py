@@ -53,6 +53,38 @@ def test_inputs_that_are_shuffled_apart_are_refused(reorder, method, request):
             assert model.fit(X, y).score(TABLE, "y") > 0.99
 
 
+@pytest.fixture
+def parquet(tmp_path):
+    """Dask fuses these files when few of their columns are selected."""
+    wide = TABLE.assign(u=RNG.permutation(400) // 2, **{f"z{i}": TABLE["a"] for i in range(6)})
+    dd.from_pandas(wide, 8).to_parquet(tmp_path, write_index=False)
+    return dd.read_parquet(tmp_path)
+
+
+PARTITION_DEPENDENT = {
+    "by size": lambda df: df.repartition(partition_size="2kB"),
+    "sample": lambda df: df.sample(frac=0.7, random_state=0),
+    "sorted within": lambda df: df.map_partitions(lambda part: part.sort_values("a")),
+    "grouped": lambda df: df.groupby("u").mean(),
+    "index in order": lambda df: df.assign(i=1).assign(i=lambda d: d["i"].cumsum()).set_index("i"),
+}
+
+
+@pytest.mark.parametrize("step", PARTITION_DEPENDENT)
+def test_a_frame_has_the_rows_and_order_that_dask_gives_it(parquet, step):
+    df = PARTITION_DEPENDENT[step](parquet[["u", *F, "y"]])
+    model, computed = SuperLearnerRegressor(Ridge(), cv=2), df.compute()
+    for X, y in [(df, "y"), (df[F], df["y"]), (df[F], df["y"].compute()), (df[F], df["y"].values)]:
+        assert model.fit(X, y).cv_risk_.item() < 0.1 and model.score(X, y) > 0.99
+        assert len(model.level_one_) == len(computed)
+
+
+def test_a_shuffle_that_ends_in_one_number_is_harmless():
+    df = dd.from_pandas(TABLE, 3)
+    X = df[F].assign(share=df["k"] / df["k"].nunique())
+    assert SubsembleRegressor(Ridge(), cv=2).fit(X, df["y"]).cv_risk_.max() < 0.1
+
+
 def test_arrays_keep_their_order_through_a_rechunk_or_a_take(cluster):
     order = np.random.default_rng(0).permutation(400)
     X = da.from_array(TABLE[F].to_numpy(), chunks=(400, 1)).rechunk((100, 2), method="p2p")
@@ -68,6 +100,11 @@ def test_an_unordered_source_does_not_pair_with_y_in_memory(anywhere):
         for call in (model.fit, model.score):
             with pytest.raises(ValueError, match=r"changed between two passes.*persist"):
                 call(X, TABLE["y"])
+    y = partitioned(TABLE, [200])["y"].map_partitions(lambda x: x.sample(frac=1))
+    for X in (TABLE[F], da.from_array(TABLE[F].to_numpy())):
+        for call in (model.fit, model.score):
+            with pytest.raises(ValueError, match=r"changed between two passes.*persist"):
+                call(X, y)
 
 
 def test_the_target_among_the_features_is_found_by_its_values(job):

@@ -204,7 +204,9 @@ def test_a_model_that_is_refitted_in_place_predicts_anew(learner):
             assert_allclose(model.predict(X), model.estimators_[0].predict(X))
     if hasattr(model.estimators_[0], "coef_"):
         model.estimators_[0].coef_[0] = 0
-        assert_allclose(model.predict(X), model.estimators_[0].predict(X))
+    if hasattr(model.estimators_[0], "estimators_"):
+        model.estimators_[0].estimators_.pop()
+    assert_allclose(model.predict(X), model.estimators_[0].predict(X))
 
 
 class Square(TransformerMixin, BaseEstimator):

@@ -19,7 +19,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from xgboost import XGBRegressor
 
 from dasksemble import SubsembleRegressor, SuperLearnerRegressor, cross_validate
-from dasksemble._survey import decide, survey
+from dasksemble._kinds import decide
+from dasksemble._survey import survey
 from dasksemble.encoding import TableEncoder
 from tests.support import partitioned
 
@@ -69,6 +70,10 @@ FORMS = {
     "brackets": (NUMBERS.map(lambda x: f"({-x})" if x < 0 else str(x)), NUMBERS),
     "currency": (written("${:,.2f}"), NUMBERS),
     "unit": (written("{} kg"), NUMBERS),
+    "currency code": (written("USD {}"), NUMBERS),
+    "dollars with thousands": (written("${:,.0f}", WHOLE), WHOLE),
+    "days": (WHOLE.abs().map("{:.0f} days".format), pd.to_timedelta(WHOLE.abs(), "D")),
+    "UTC": (TIMES.dt.strftime("%Y-%m-%d %H:%M:%S UTC"), TIMES),
     "percent": (written("{}%"), NUMBERS),
     "Decimal": (written("{}").map(Decimal), NUMBERS),
     "categorical numbers": (written("{}").astype("category"), NUMBERS),
@@ -132,7 +137,12 @@ def test_all_forms_give_one_ensemble(through, anywhere):
 @pytest.mark.parametrize(
     ("column", "cause"),
     [
-        (DAYS.dt.strftime("01/%m/%Y"), "ambiguous.*dayfirst"),
+        (DAYS.dt.strftime("01/%m/%Y"), "ambiguous.*to_datetime"),
+        (DAYS.dt.strftime("%y/%m/%d"), "ambiguous.*to_datetime"),
+        (with_first(DAYS.dt.strftime("%m/%d/%y"), "02/15/68", "03/20/69"), "one century"),
+        (with_first(TIMES.dt.strftime("%M:%S"), "1:00:10"), "hours or with minutes"),
+        (written("{} kg").where(NUMBERS > 0, written("{} lb")), "amounts|numbers, but also"),
+        (written("{:.0f},50,040", WHOLE.abs()), "amounts"),
         (written("{:,.0f}", WHOLE), "ambiguous.*thousands="),
         (written("{:,.0f}", WHOLE, of=",", to="."), "ambiguous.*thousands="),
         (with_first(NUMBERS, "twelve"), "numbers, but also.*twelve"),
@@ -148,7 +158,7 @@ def test_what_cannot_be_read_for_sure_is_refused_before_any_fit(column, cause):
     df = pd.DataFrame({"cost": column, "y": NUMBERS})
     for data in (df, partitioned(df, [90])):
         if data is df or "lists" not in cause:  # Dask turns those into text
-            with pytest.raises((ValueError, TypeError), match=f"^The column 'cost'.*{cause}"):
+            with pytest.raises((ValueError, TypeError), match=f"^The column 'cost'.*({cause})"):
                 SubsembleRegressor(cv=2).fit(data, "y")
 
 
@@ -161,6 +171,9 @@ def test_what_cannot_be_read_for_sure_is_refused_before_any_fit(column, cause):
         [str(10**17 + i) for i in range(40)],
         [*map(str, range(40)), *(f"V{i}" for i in range(10))],
         ["May", "June", "July"],
+        ["none", "1", "2"],
+        [f"A{i % 5}-{i % 7}-{i % 3}" for i in range(100)],
+        [f"2.{i % 9 + 1}.{i + 10}" for i in range(40)],
     ],
 )
 def test_labels_that_look_like_numbers_keep_their_levels(values):
@@ -215,6 +228,19 @@ def test_what_is_dropped_or_read_as_missing_is_shown():
     assert "&lt;b&gt;cost" in view and "<b>cost" not in view and "hardly ever repeat" in view
 
 
+def test_common_levels_beside_a_long_tail_are_kept():
+    column = [f"u{i}" if i % 2 else ("web", "store")[i % 4 // 2] for i in range(100_000)]
+    encoder = TableEncoder().fit(pd.DataFrame({"c": column}))
+    assert sorted(encoder.levels_["c"]) == ["store", "web"]
+
+
+def test_rare_large_values_keep_their_size():
+    X = with_first(NUMBERS / 1000, 2000, 9000).astype(float).to_frame()
+    assert_allclose(
+        make_pipeline(TableEncoder(), Ridge(1e-9)).fit(X, X[0]).predict(X), X[0], atol=1e-6
+    )
+
+
 def test_far_dates_and_huge_numbers():
     ends = with_first(DAYS.dt.date, datetime.date(9999, 12, 31))
     df = pd.DataFrame({"end": ends, "x": with_first(NUMBERS, 1e39, -1e300).astype(float)})
@@ -234,6 +260,7 @@ OTHER_KINDS = {
     "durations as seconds": (CLOCK, CLOCK.dt.total_seconds()),
     "numbers as dates": (NUMBERS, TIMES),
     "words as numbers": (TOWNS, CODES),
+    "levels as numbers": (TOWNS.astype("category"), CODES.astype("category")),
     "percent as fractions": (written("{}%"), NUMBERS / 100),
 }
 
@@ -255,6 +282,7 @@ def test_another_kind_at_prediction_is_refused(change):
         (CODES.astype("category"), written("{:.1f}", CODES)),
         (written("{:.1f}", CODES), CODES * 1.0),
         (NUMBERS, written("{}")),
+        ((CODES / 10).astype("category"), (CODES / 10).astype("float32")),
         (TIMES, TIMES.astype(str)),
         (DAYS.dt.strftime("%d.%m.%Y"), DAYS),
         (TIMES.dt.tz_localize("UTC"), TIMES.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
