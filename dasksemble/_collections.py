@@ -162,7 +162,8 @@ def is_stored(task: Any) -> bool:
 
 def upstream(graph: Graph, keys: Sequence[Key]) -> set[Key]:
     """These tasks, and all that they need."""
-    return set(cull(graph, list(keys))[0])
+    computed = [key for key in keys if key in graph]  # a graph may leave out what a cluster holds
+    return {*keys, *cull(graph, computed)[0]}
 
 
 def shuffle(pieces: Graph, meta: pd.DataFrame, size: int) -> tuple[Graph, list[Key]]:

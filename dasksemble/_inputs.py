@@ -97,10 +97,15 @@ class Table:
         graph, keys = chunks_of({name: value}, dasks_plan=True)
         if reordering_tasks(graph):
             _pairing.refuse_separate_shuffles(name)
+        stage = f"read-{uuid.uuid4().hex}"
+        tasks = {
+            (stage, i): Task((stage, i), as_column, TaskRef(key), name)
+            for i, key in enumerate(keys[name])
+        }
         readings = []
         for _ in range(2):  # X is in memory, so an order that changes can't be its order
-            chunks = self.scheduler.run(graph, keys[name])
-            readings.append(concat([as_column(chunks[key], name) for key in keys[name]]))
+            chunks = self.scheduler.run(graph | tasks, list(tasks))
+            readings.append(concat([chunks[key] for key in tasks]))
         if len({_pairing.order_fingerprint([each]) for each in readings}) > 1:
             _pairing.refuse_changed(name)
         return readings[0]
@@ -163,7 +168,7 @@ class Table:
         lazy = {name: value for name, value in self.values.items() if is_lazy(value)}
         graph, keys = chunks_of({"X": self.X, **lazy}, self._dasks_plan)
         sources = {name: upstream(graph, chunks[:1]) for name, chunks in keys.items()}
-        if all(is_stored(graph[key]) for source in sources.values() for key in source):
+        if all(is_stored(graph.get(key)) for source in sources.values() for key in source):
             return False
         return not all(sources["X"] & sources.get(name, set()) for name in self.values)
 

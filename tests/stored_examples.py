@@ -22,6 +22,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import LinearSVC
 
 from dasksemble import (
     SubsembleClassifier,
@@ -84,6 +85,20 @@ def ensembles():
     model = SubsembleRegressor(make_pipeline(TableEncoder(), Ridge()), subsets="supervised")
     yield "supervised-table", model.set_params(**options).fit(X, y), new
 
+    rng = np.random.default_rng(0)
+    shop = rng.integers(100, size=len(X))
+    written = pd.DataFrame(
+        {
+            "shop": shop.astype(str),
+            "price": X["x"].map("{:.2f} €".format).str.replace(".", ",").replace("nan €", "?"),
+            "day": X["when"].dt.strftime("%m/%d/%Y"),
+            "clock": X["when"].dt.time,
+            "review": [f"{level} {rng.integers(999)} w{i}" for i, level in enumerate(X["text"])],
+        }
+    )
+    model = SubsembleRegressor(**options).fit(written, y + 4 * np.sin(7 * shop))
+    yield "library-written", model, written[:40]
+
     X, y = matrix()
     two, three = labels(y, 2), labels(y, 3)
     yield "library-array", SubsembleRegressor(**options).fit(X, y), X[:40]
@@ -98,6 +113,8 @@ def ensembles():
         yield f"clustered-{type(clusterer).__name__}", model.fit(X, y), X[:40] * 2
     model = SubsembleRegressor(Ridge(), final_estimator=Ridge(), passthrough=True, **options)
     yield "passthrough", model.fit(frame(X), y), frame(X[:40])
+    model = SuperLearnerClassifier(make_pipeline(StandardScaler(), LinearSVC()), **options)
+    yield "calibrated", model.fit(X, two, X[:, 0]), X[:40]
     yield "many-subsets", SubsembleRegressor(Ridge(), subsets=20, **options).fit(X, y), X[:40]
     model = SuperLearnerClassifier([GaussianNB(), LogisticRegression()], **options).fit(X, two)
     for name in ("linear", "nnls", "convex", "nnloglik", "convex_loglik", "auc", "best", "mean"):

@@ -48,10 +48,7 @@ def test_free_text_with_a_null_keeps_its_signal(in_frame):
     text = pd.Series([f"the w{rng.integers(300)} was {word}" for word in praise])
     text[0] = None
     X = text.to_frame("review") if in_frame else text
-    assert (
-        SubsembleClassifier(cv=2, random_state=0).fit(X[:700], y[:700]).score(X[700:], y[700:])
-        > 0.95
-    )
+    assert SubsembleClassifier(random_state=0).fit(X[:700], y[:700]).score(X[700:], y[700:]) > 0.95
 
 
 @REGRESSORS

@@ -85,6 +85,15 @@ def test_a_shuffle_that_ends_in_one_number_is_harmless():
     assert SubsembleRegressor(Ridge(), cv=2).fit(X, df["y"]).cv_risk_.max() < 0.1
 
 
+@pytest.mark.parametrize("kind", ["dask_array", "dask_frame"])
+def test_persisted_inputs_pair_with_each_other_and_with_memory(kind, anywhere):
+    X, y = TABLE[F].to_numpy(), TABLE["y"].to_numpy()
+    lazy_y = da.from_array(y, 90) if kind == "dask_array" else partitioned(TABLE, [90])["y"]
+    lazy_X, lazy_y = as_kind(X, kind).persist(), lazy_y.persist()
+    for pair in [(lazy_X, y), (X, lazy_y), (lazy_X, lazy_y)]:
+        assert SubsembleRegressor(Ridge(), cv=2).fit(*pair).score(*pair) > 0.99
+
+
 def test_arrays_keep_their_order_through_a_rechunk_or_a_take(cluster):
     order = np.random.default_rng(0).permutation(400)
     X = da.from_array(TABLE[F].to_numpy(), chunks=(400, 1)).rechunk((100, 2), method="p2p")
