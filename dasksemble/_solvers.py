@@ -127,7 +127,7 @@ class LogLoss:
         """The gradient and Hessian, intercepts first."""
         gradient, hessian = np.zeros(len(theta)), np.zeros((len(theta), len(theta)))
         add = self._add_binary if self.F.ndim == 2 else self._add_softmax
-        step = max(2**19 // self.F[0].size, 64)
+        step = max(2**19 // self.F[0].size, self.n_free, 64)
         for start in range(0, len(self.y), step):
             rows = slice(start, start + step)
             add(rows, self._score(theta, rows), gradient, hessian)
@@ -160,10 +160,11 @@ class LogLoss:
             cross = weighted.sum(axis=0)
             hessian[k:, :k] += cross
             hessian[:k, k:] += cross.T
+            p *= np.sqrt(weight)[:, None]
+            hessian[:k, :k] -= p.T @ p
             # Each row of this block sums to zero, which gives its diagonal without cancellation.
-            pairs = mass.T @ p
-            np.fill_diagonal(pairs, 0)
-            hessian[:k, :k] += np.diag(pairs.sum(axis=1)) - pairs
+            np.fill_diagonal(hessian[:k, :k], 0)
+            np.fill_diagonal(hessian[:k, :k], -hessian[:k, :k].sum(axis=1))
 
     def _minimise(
         self, convex: bool, pools: np.ndarray | None, strength: float
