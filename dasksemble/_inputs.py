@@ -97,13 +97,13 @@ class Table:
         graph, keys = chunks_of({name: value}, dasks_plan=True)
         if reordering_tasks(graph):
             _pairing.refuse_separate_shuffles(name)
-        stage = f"read-{uuid.uuid4().hex}"
-        tasks = {
-            (stage, i): Task((stage, i), as_column, TaskRef(key), name)
-            for i, key in enumerate(keys[name])
-        }
         readings = []
         for _ in range(2):  # X is in memory, so an order that changes can't be its order
+            stage = f"read-{uuid.uuid4().hex}"  # under the old keys, a cluster would not read again
+            tasks = {
+                (stage, i): Task((stage, i), as_column, TaskRef(key), name)
+                for i, key in enumerate(keys[name])
+            }
             chunks = self.scheduler.run(graph | tasks, list(tasks))
             readings.append(concat([chunks[key] for key in tasks]))
         if len({_pairing.order_fingerprint([each]) for each in readings}) > 1:

@@ -49,9 +49,10 @@ def job(request, anywhere):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """On the cluster, the quick tests take each input through the first estimator only."""
+    """The quick tests repeat on a cluster only what moves rows, with the first estimator."""
     for item in items:
         params = item.callspec.params if hasattr(item, "callspec") else {}
         kind = params.get("job", params.get("estimator_job", ESTIMATORS[0]))
-        if params.get("anywhere") == "cluster" and kind is not ESTIMATORS[0]:
+        moves_rows = item.path.name in ("test_inputs.py", "test_pairing.py", "test_subsemble.py")
+        if params.get("anywhere") == "cluster" and not (moves_rows and kind is ESTIMATORS[0]):
             item.add_marker(pytest.mark.slow)

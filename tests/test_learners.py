@@ -263,6 +263,7 @@ def test_boosted_metalearners_take_passed_through_features(k):
         assert model.fit(df, y).score(df, y) > 0.8
 
 
+@pytest.mark.slow
 def test_sizes_past_the_limits_are_refused(job):
     y = np.arange(300_000) % 2
     model = job.model(level_one_rows=None)
