@@ -49,10 +49,9 @@ def job(request, anywhere):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The quick tests repeat on a cluster only what moves rows, with the first estimator."""
+    """The quick tests repeat on a cluster only the pairing and moving of rows."""
     for item in items:
         params = item.callspec.params if hasattr(item, "callspec") else {}
-        kind = params.get("job", params.get("estimator_job", ESTIMATORS[0]))
-        moves_rows = item.path.name in ("test_inputs.py", "test_pairing.py", "test_subsemble.py")
-        if params.get("anywhere") == "cluster" and not (moves_rows and kind is ESTIMATORS[0]):
+        moves_rows = item.path.name in ("test_pairing.py", "test_subsemble.py")
+        if params.get("anywhere") == "cluster" and not moves_rows:
             item.add_marker(pytest.mark.slow)

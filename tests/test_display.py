@@ -79,6 +79,7 @@ def test_views_keep_names_as_text():
 
 @pytest.mark.parametrize("J", [1, 3, 200])
 @pytest.mark.parametrize("L", [1, 2])
+@pytest.mark.slow
 def test_plots_show_the_numbers_with_few_labels(J, L):
     X, y = regression(2400)
     learners = [(HOSTILE, Ridge()), ("other", Ridge(30))][:L]

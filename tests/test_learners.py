@@ -275,6 +275,7 @@ def test_sizes_past_the_limits_are_refused(job):
             job.run(np.zeros((5005, 1)), np.arange(5005) % 1001)
 
 
+@pytest.mark.slow
 def test_subsets_too_large_for_the_machine_are_refused():
     data = da.zeros((4_000_000, 1_000_000), chunks=(1_000_000, -1))
     with pytest.raises(MemoryError, match=r"16,000\.0 GB.*Set subsets=\d+ or more"):

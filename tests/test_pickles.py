@@ -43,6 +43,7 @@ def test_a_later_format_is_refused():
         pickle.loads(pickle.dumps(model))
 
 
+@pytest.mark.slow
 def test_new_process_after_the_cluster_has_closed(tmp_path):
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
     with Client(processes=False, **options):

@@ -133,6 +133,7 @@ def test_no_model_predicts_a_row_that_it_trained_on(layout, cv, rows):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_one_seed_gives_one_model_on_every_scheduler(kind, cluster):
     X, y = regression(20_000)  # enough rows for several shuffle windows
     forest = make_pipeline(StandardScaler(), ExtraTreesRegressor(2, max_depth=3))

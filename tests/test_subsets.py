@@ -102,6 +102,7 @@ def regimes(n=2400, k=0):
 
 
 @pytest.mark.parametrize("k", [0, 2, 3])
+@pytest.mark.slow
 def test_supervised_subsets_find_regimes(k, anywhere):
     X, y = regimes(k=k)
     kind, learner = (
