@@ -35,6 +35,7 @@ import os, signal, time, dask, numpy as np, psutil
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import *
 from dasksemble import *
+from dasksemble import _processes
 dask.config.set(num_workers=2)
 X = np.random.default_rng(0).normal(size=(20_000, 3))
 y = X[:, 0] + X[:, 1] ** 2
@@ -43,11 +44,14 @@ def fit(learner=GradientBoostingRegressor(n_estimators=40), n=2000, **options):
     return SubsembleRegressor(learner, **{"cv": 5, "random_state": 0} | options).fit(X[:n], y[:n])
 
 def pool():
-    return [p for p in psutil.Process().children() if "LokyProcess" in " ".join(p.cmdline())]
+    return [p for p in psutil.Process().children() if "LokyProcess" in str(p.as_dict(["cmdline"]))]
 
 def warm_up():
-    while not pool() or min(sum(p.cpu_times()[:2]) for p in pool()) < 2:
-        fit()
+    for _ in range(30):
+        fit(GradientBoostingRegressor(n_estimators=300))
+        if (running := _processes._Pool.current) and running.is_ready():
+            return fit(GradientBoostingRegressor(n_estimators=300))
+    raise AssertionError("the pool never started")
 """
 
 
