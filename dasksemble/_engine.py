@@ -7,17 +7,17 @@ from typing import Any
 
 from dask.task_spec import DataNode
 
-from dasksemble._blocks import Blocks
-from dasksemble._checkpoint import Resume
-from dasksemble._collections import Key
-from dasksemble._dispatch import Dispatcher
-from dasksemble._graph import Builder
-from dasksemble._kernels import ImpreciseError
-from dasksemble._level_one import combine, warn_of_dropped
-from dasksemble._planner import Planner, Scope
-from dasksemble._scheduler import WorkerDiedError, crash_error
-from dasksemble._threads import limit_threads
-from dasksemble._user_code import classes_preserved
+from dasksemble._core.threads import limit_threads
+from dasksemble._data.collections import Key
+from dasksemble._execution.checkpoint import Resume
+from dasksemble._execution.scheduler import WorkerDiedError, crash_error
+from dasksemble._execution.user_code import classes_preserved
+from dasksemble._graph.algorithm import Builder
+from dasksemble._graph.blocks import Blocks
+from dasksemble._graph.dispatch import Dispatcher
+from dasksemble._learners.kernels import ImpreciseError
+from dasksemble._planning.planner import Planner, Scope
+from dasksemble._stacking.level_one import combine, warn_of_dropped
 
 
 def fit(ensemble: Any, X: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:

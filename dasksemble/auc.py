@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from dasksemble._census import as_numbers, check_values
-from dasksemble._losses import auc_placements
-from dasksemble._parameters import require
-from dasksemble._rows import Rows, positions_by_code
-from dasksemble._schema import as_column
+from dasksemble._core.losses import auc_placements
+from dasksemble._core.rows import Rows, positions_by_code
+from dasksemble._core.schema import as_column
+from dasksemble._data.census import as_numbers, check_values
+from dasksemble._planning.parameters import require
 
 
 class CVAUC(NamedTuple):

@@ -14,11 +14,11 @@ from sklearn.linear_model import RidgeCV
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from dasksemble import _parsing
-from dasksemble._kinds import FEW_LEVELS, decide
-from dasksemble._parsing import Reading
-from dasksemble._rows import numeric
-from dasksemble._survey import survey
+from dasksemble._core.columns import parsing
+from dasksemble._core.columns.kinds import FEW_LEVELS, decide
+from dasksemble._core.columns.parsing import Reading
+from dasksemble._core.columns.survey import survey
+from dasksemble._core.rows import numeric
 
 __all__ = ["RelevanceScaler", "SparseTableEncoder", "TableEncoder", "TextEncoder"]
 
@@ -44,17 +44,17 @@ def _date_parts(dates: np.ndarray) -> Iterator[np.ndarray]:
 
 def _common_levels(name: Hashable, column: pd.Series) -> pd.Index:
     """The levels that occur at least twice, commonest first."""
-    codes, text = _parsing.distinct_text(name, column)
-    counts = pd.Series(np.bincount(codes[codes >= 0])).groupby(_parsing.tidy(text)).sum()
+    codes, text = parsing.distinct_text(name, column)
+    counts = pd.Series(np.bincount(codes[codes >= 0])).groupby(parsing.tidy(text)).sum()
     common = counts[(counts > 1) & (counts.index != "")]
     return pd.Index(common.sort_values(ascending=False, kind="stable").index, dtype=object)
 
 
 def _documents(name: Hashable, column: pd.Series) -> np.ndarray:
-    if (given := _parsing.family(column.dtype)) not in ("text", "category") and column.count():
-        _parsing.refuse_other_kind(name, "text", given)
-    codes, text = _parsing.distinct_text(name, column)
-    return np.append(_parsing.tidy(text), "")[codes]
+    if (given := parsing.family(column.dtype)) not in ("text", "category") and column.count():
+        parsing.refuse_other_kind(name, "text", given)
+    codes, text = parsing.distinct_text(name, column)
+    return np.append(parsing.tidy(text), "")[codes]
 
 
 def _vocabulary(documents: np.ndarray, most: int | None = None) -> list[str]:
@@ -192,18 +192,18 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def _parts(self, name: Hashable, column: pd.Series) -> Iterator[np.ndarray]:
         reading = self.readings_[name]
         if reading["kind"] == "number":
-            yield _parsing.read_numbers(name, column, reading)
+            yield parsing.read_numbers(name, column, reading)
         elif reading["kind"] == "duration":
-            yield _parsing.read_durations(name, column)
+            yield parsing.read_durations(name, column)
         elif reading["kind"] == "date":
-            yield from _date_parts(_parsing.read_dates(name, column, reading))
+            yield from _date_parts(parsing.read_dates(name, column, reading))
         elif words := self.words_[name]:
             counter = CountVectorizer(token_pattern=_WORD, vocabulary=words, binary=True)
             yield counter.transform(_documents(name, column)).toarray()
 
     def _codes(self, X: Table) -> list[np.ndarray]:
         return [
-            _parsing.read_levels(name, column, self.levels_[name])
+            parsing.read_levels(name, column, self.levels_[name])
             for name, column in self._columns(X, "category", "text")
         ]
 

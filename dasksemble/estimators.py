@@ -15,16 +15,16 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, get_tags
 
 from dasksemble import _engine
-from dasksemble._collections import by_rows, is_lazy
-from dasksemble._combiners import fit_metalearner
+from dasksemble._core.limits import check_multinomial
+from dasksemble._core.stored import upgraded
+from dasksemble._data.collections import by_rows, is_lazy
 from dasksemble._html import ensemble_view, unfitted_view
-from dasksemble._learners import Ensemble, check_learners, named
-from dasksemble._level_one import level_one_columns
-from dasksemble._limits import check_multinomial
-from dasksemble._parameters import check_final_estimator, is_word
-from dasksemble._prediction import Predictor, predictor_of
-from dasksemble._scoring import score
-from dasksemble._stored import upgraded
+from dasksemble._learners.inspect import Ensemble, check_learners, named
+from dasksemble._planning.parameters import check_final_estimator, is_word
+from dasksemble._prediction.predictor import Predictor, predictor_of
+from dasksemble._prediction.scoring import score
+from dasksemble._stacking.level_one import level_one_columns
+from dasksemble._stacking.metalearner import fit_metalearner
 from dasksemble.leafwise import Leafwise
 
 

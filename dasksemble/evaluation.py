@@ -10,18 +10,19 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from dasksemble import _engine, _limits
-from dasksemble._collections import Key
-from dasksemble._folds import Fold
-from dasksemble._graph import Builder
+from dasksemble import _engine
+from dasksemble._core import limits
+from dasksemble._core.losses import log_losses, squared_errors, trim_for
+from dasksemble._core.rows import Rows, both
+from dasksemble._data.collections import Key
+from dasksemble._graph.algorithm import Builder
 from dasksemble._html import evaluation_view
-from dasksemble._learners import Ensemble
-from dasksemble._level_one import combine, warn_of_dropped
-from dasksemble._losses import log_losses, squared_errors, trim_for
-from dasksemble._parameters import is_count, is_splitter, require
-from dasksemble._planner import Planner, Scope
-from dasksemble._prediction import Predictor
-from dasksemble._rows import Rows, both
+from dasksemble._learners.inspect import Ensemble
+from dasksemble._planning.parameters import is_count, is_splitter, require
+from dasksemble._planning.planner import Planner, Scope
+from dasksemble._planning.validation import Fold
+from dasksemble._prediction.predictor import Predictor
+from dasksemble._stacking.level_one import combine, warn_of_dropped
 from dasksemble.auc import fold_aucs, half_width
 
 _RESERVED = ("ensemble", "best")
@@ -141,7 +142,7 @@ def cross_validate(
     if taken := set(_RESERVED) & set(names):
         raise ValueError(f"Rename the learner {taken.pop()!r}: the result has a row of that name.")
     columns = len(names) * (1 if census.classes is None else len(census.classes) - 1)
-    limit = _limits.evaluation_rows(columns, census.row_cells, plan.level_one_rows)
+    limit = limits.evaluation_rows(columns, census.row_cells, plan.level_one_rows)
     sample = planner.sample(Scope(seed), "outer/sample", limit / census.n)
     folds = [Fold(f.name, f.train, both(f.test, sample)) for f in folds]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dasksemble._models import public_prediction
+from dasksemble._learners.predicting import public_prediction
 
 
 def leaves_of(router: Any, X: Any) -> np.ndarray:

@@ -14,8 +14,8 @@ from sklearn.model_selection import ParameterGrid
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer, SplineTransformer, StandardScaler
 
-from dasksemble._learners import fresh, named
-from dasksemble._penalties import logistic_regression
+from dasksemble._core.penalties import logistic_regression
+from dasksemble._learners.inspect import fresh, named
 from dasksemble.encoding import RelevanceScaler, SparseTableEncoder, TableEncoder, TextEncoder
 from dasksemble.network import NetworkClassifier, NetworkRegressor
 from dasksemble.scaling import ScaledClassifier, ScaledRegressor

@@ -25,10 +25,10 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from dasksemble._losses import auc_placements, risks, trim_for
-from dasksemble._penalties import logistic_regression
-from dasksemble._shrinkage import shrunk_weights, toward_constant
-from dasksemble._solvers import LogLoss, SquaredError, weighted_sum
+from dasksemble._core.losses import auc_placements, risks, trim_for
+from dasksemble._core.penalties import logistic_regression
+from dasksemble._solvers.exact import LogLoss, SquaredError, weighted_sum
+from dasksemble._solvers.shrinkage import shrunk_weights, toward_constant
 
 __all__ = [
     "AUCClassifier",

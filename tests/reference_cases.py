@@ -9,7 +9,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
-from dasksemble._penalties import logistic_regression
+from dasksemble._core.penalties import logistic_regression
 
 FOLDER = Path(__file__).parent / "reference"
 FEATURES = [f"x{i}" for i in range(6)]

@@ -35,9 +35,9 @@ from dasksemble import (
     SuperLearnerRegressor,
     cross_validate,
 )
-from dasksemble._kernels import trees
-from dasksemble._models import Models
-from dasksemble._penalties import logistic_regression
+from dasksemble._core.penalties import logistic_regression
+from dasksemble._learners.kernels import trees
+from dasksemble._learners.predicting import Models
 from tests.support import KINDS, as_kind, classification, frame, output, plain_loop, regression
 
 N = 9000

@@ -13,7 +13,7 @@ from sklearn.naive_bayes import GaussianNB
 
 from dasksemble import SubsembleClassifier, SubsembleRegressor, SuperLearnerClassifier, metalearners
 from dasksemble import metalearners as M
-from dasksemble._penalties import logistic_regression
+from dasksemble._core.penalties import logistic_regression
 
 
 def level_one(seed, m, k=0, n=300):

@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dasksemble import SuperLearnerRegressor, default_library
-from dasksemble._kernels import least_squares, linear, logistic, trees
-from dasksemble._models import Models
+from dasksemble._learners.kernels import least_squares, linear, logistic, trees
+from dasksemble._learners.predicting import Models
 from tests.support import classification, output, regression
 
 HAS_CATEGORICAL_TREES = hasattr(tree.DecisionTreeRegressor(), "categorical_features")
@@ -180,7 +180,7 @@ def test_a_parameter_of_a_later_version_turns_a_kernel_off_if_it_is_used(
 ):
     model.fit(*classification())
     monkeypatch.setattr(
-        "dasksemble._kernels.parameters._defaults_of_others", lambda *_: [("new", 0)]
+        "dasksemble._learners.kernels.parameters._defaults_of_others", lambda *_: [("new", 0)]
     )
     for model.new in (0, 1):
         assert bool(is_taken(model)) == (model.new == 0)

@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import dasksemble
 from dasksemble import SubsembleRegressor, SuperLearnerRegressor, default_library
-from dasksemble._user_code import is_library_only
+from dasksemble._execution.user_code import is_library_only
 from tests.support import Seen, as_kind, regression, run, until
 
 X, Y = regression(2000)
@@ -35,7 +35,7 @@ import os, signal, time, dask, numpy as np, psutil
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import *
 from dasksemble import *
-from dasksemble import _processes
+from dasksemble._execution import processes
 dask.config.set(num_workers=2)
 X = np.random.default_rng(0).normal(size=(20_000, 3))
 y = X[:, 0] + X[:, 1] ** 2
@@ -49,7 +49,7 @@ def pool():
 def warm_up():
     for _ in range(30):
         fit(GradientBoostingRegressor(n_estimators=300))
-        if (running := _processes._Pool.current) and running.is_ready():
+        if (running := processes._Pool.current) and running.is_ready():
             return fit(GradientBoostingRegressor(n_estimators=300))
     raise AssertionError("the pool never started")
 """

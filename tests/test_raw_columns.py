@@ -19,8 +19,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from xgboost import XGBRegressor
 
 from dasksemble import SubsembleRegressor, SuperLearnerRegressor, cross_validate
-from dasksemble._kinds import decide
-from dasksemble._survey import survey
+from dasksemble._core.columns.kinds import decide
+from dasksemble._core.columns.survey import survey
 from dasksemble.encoding import TableEncoder
 from tests.support import partitioned
 

@@ -1,0 +1,1 @@
+"""Decide what each raw column holds, and read it."""

@@ -1,0 +1,1 @@
+"""Where tasks run: schedulers, local processes and checkpoints."""

@@ -1,0 +1,183 @@
+"""A store of finished fits. Only the driver touches it, so workers need not see it.
+
+Format 1: the file ``dasksemble-format`` holds the number. ``fits/<key>`` holds a SHA-256 of the
+rest of the file, then a pickle of plain values and estimators.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import pickle
+import uuid
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import cloudpickle
+import fsspec
+from fsspec.implementations.cached import CachingFileSystem
+
+from dasksemble._data.collections import Key
+from dasksemble._execution.digest import digest
+from dasksemble._graph.tasks import Fit, Result, Results
+from dasksemble._learners.fitting import hides_weights
+from dasksemble._learners.inspect import fresh, walk
+from dasksemble._learners.seeds import other_seed_names
+from dasksemble._planning.labels import Layout
+
+FORMAT = 1
+
+
+def _pickled(value: object) -> bytes | None:
+    """By name if possible, so that a resumed model has the live class. None if nothing works."""
+    for dumps in (pickle.dumps, cloudpickle.dumps):
+        with suppress(pickle.PicklingError, AttributeError, TypeError):
+            return dumps(value)
+    warnings.warn("A fitted model can't be pickled, so the checkpoint lacks it.", stacklevel=2)
+    return None
+
+
+class Store:
+    def __init__(self, url: str | os.PathLike[str]) -> None:
+        self.url = os.fspath(url)
+        self.fs, self.root = fsspec.core.url_to_fs(self.url)
+        while isinstance(self.fs, CachingFileSystem):  # a cache could hide what others have stored
+            self.fs = self.fs.fs
+        self.is_local = "file" in self.fs.protocol
+        marker = f"{self.root}/dasksemble-format"
+        with self._writing():
+            if self.is_local:
+                self._make_private()
+            else:
+                self.fs.makedirs(f"{self.root}/fits", exist_ok=True)
+            found = self.fs.cat_file(marker).strip() if self.fs.exists(marker) else b""
+            if not found:
+                self._write(marker, b"%d\n" % FORMAT)
+        if found and not (found.isdigit() and int(found) <= FORMAT):
+            raise ValueError(
+                f"The checkpoint {self.url} has format {found.decode(errors='replace')}, and this "
+                f"dasksemble reads up to {FORMAT}. Upgrade, or use another folder."
+            )
+
+    def _make_private(self) -> None:
+        """Entries are pickles, so nobody else may write them; and they hold models of the data."""
+        os.makedirs(self.root, mode=0o700, exist_ok=True)
+        ours = [f"{self.root}/fits"] + ([] if os.listdir(self.root) else [self.root])
+        os.makedirs(ours[0], mode=0o700, exist_ok=True)
+        for folder in ours:
+            if hasattr(os, "geteuid") and os.stat(folder).st_uid != os.geteuid():
+                raise PermissionError(f"{folder} belongs to another user")
+            os.chmod(folder, 0o700)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            message = (
+                f"Could not write to the checkpoint {self.url}: {error.strerror or error}. Free "
+                "some space or choose another folder. The fits stored so far are intact."
+            )
+            raise OSError(*filter(None, [error.errno]), message) from error
+
+    def _write(self, path: str, content: bytes) -> None:
+        if not self.is_local:  # an object store shows a file only when it is whole
+            self.fs.pipe_file(path, content)
+            return
+        partial = f"{path}.{uuid.uuid4().hex}.partial"
+        try:
+            self.fs.pipe_file(partial, content)
+            os.chmod(partial, 0o600)
+            os.replace(partial, path)
+        except BaseException:
+            with suppress(OSError):
+                self.fs.rm_file(partial)
+            raise
+
+    def save(self, key: str, value: Any) -> None:
+        content = _pickled(value)
+        if content is None:
+            return
+        with self._writing():
+            self._write(f"{self.root}/fits/{key}", hashlib.sha256(content).digest() + content)
+
+    def load(self, key: str) -> Any:
+        """None if the entry is absent, damaged or of no use here."""
+        try:
+            content = self.fs.cat_file(f"{self.root}/fits/{key}")
+        except FileNotFoundError:
+            return None
+        intact = hashlib.sha256(content[32:]).digest() == content[:32]
+        try:
+            return pickle.loads(content[32:]) if intact else None
+        except (AttributeError, ImportError):  # it names code that this process does not have
+            return None
+
+    def first(self, key: str, value: Any) -> Any:
+        """The value that the first call with this key gave."""
+        if (stored := self.load(key)) is None:
+            self.save(key, stored := value)
+        return stored
+
+
+def _learner_digest(learner: Any, weighted: bool) -> str:
+    """The learner, and what we add to it that its parameters don't show."""
+    additions = other_seed_names(learner)
+    is_calibrated = hasattr(learner, "decision_function") and not hasattr(learner, "predict_proba")
+    if weighted and (is_calibrated or any(hides_weights(inner) for _, inner, _ in walk(learner))):
+        additions.append("weights forwarded through calibration")
+    return digest(fresh(learner), *additions)
+
+
+class Resume:
+    """Pairs the fit tasks of one graph with their entries in a store."""
+
+    def __init__(
+        self,
+        store: Store,
+        layout: Layout,
+        config: Mapping[str, Any],
+        tasks: Mapping[Key, tuple[Any, Sequence[Fit]]],
+        weighted: bool,
+    ) -> None:
+        self.store = store
+        census = layout.census
+        options = config["enable_metadata_routing"], config["transform_output"]
+        common = digest(
+            census.digest, list(census.strata.levels), dict(census.reader.derived), options
+        )
+        # What each label column means, whatever other columns a longer library adds.
+        columns = {name: digest(codes) for name, codes in layout.by_row.items()}
+        columns |= {name: digest(draw) for name, draw in layout.hashed.items()}
+        for deal in layout.deals:
+            meaning = digest(deal.seed, deal.n_subsets, deal.cv, deal.splits_groups)
+            columns.update({name: meaning for name in (deal.subset, deal.fold) if name})
+        learners = {id(learner): learner for learner, _ in tasks.values()}
+        digests = {key: _learner_digest(learner, weighted) for key, learner in learners.items()}
+
+        def entry(learner: Any, fit: Fit) -> str:
+            filters = [fit.within, fit.train, *fit.tests, *fit.out_of_bag]
+            meanings = [columns.get(name) for where in filters for name, _ in where]
+            what = fit.model, fit.seed, fit.bounds, fit.keep, len(fit.tests), filters, meanings
+            return hashlib.sha256(repr((common, digests[id(learner)], what)).encode()).hexdigest()
+
+        self.entries = {
+            key: {(fit.model, fit.train): entry(learner, fit) for fit in fits}
+            for key, (learner, fits) in tasks.items()
+        }
+
+    def finished(self) -> dict[Key, Results]:
+        found = {}
+        for key, entries in self.entries.items():
+            stored = {fit: self.store.load(entry) for fit, entry in entries.items()}
+            if None not in stored.values():
+                found[key] = {fit: Result(**fields) for fit, fields in stored.items()}
+        return found
+
+    def save(self, key: Key, results: Results) -> None:
+        for fit, entry in self.entries[key].items():
+            if results[fit].error is None:
+                fields = {k: v for k, v in vars(results[fit]).items() if v is not None}
+                self.store.save(entry, fields)

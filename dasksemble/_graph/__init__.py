@@ -1,0 +1,1 @@
+"""Turn a plan into a Dask graph, and run it."""

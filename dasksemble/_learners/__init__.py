@@ -1,0 +1,1 @@
+"""Inspect, fit and predict with one scikit-learn estimator."""

@@ -1,0 +1,1 @@
+"""Decide which models to fit on which rows. Nothing here runs a graph."""

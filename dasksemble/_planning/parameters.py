@@ -1,0 +1,136 @@
+"""Check an ensemble's parameters before any data is read."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+
+from dasksemble._core import limits
+from dasksemble._learners.inspect import Ensemble, named
+from dasksemble._planning.subsets import is_clusterer
+from dasksemble.metalearners import _BY_NAME
+
+
+def is_count(value: Any, least: int = 1) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def is_splitter(cv: Any) -> bool:
+    return hasattr(cv, "get_n_splits") or (isinstance(cv, list) and bool(cv))
+
+
+def is_word(value: Any, *words: str) -> bool:
+    return isinstance(value, str) and value in words
+
+
+def require(valid: bool, name: str, value: Any, wanted: str) -> None:
+    if not valid:
+        raise ValueError(f"{name} must be {wanted}; got {value!r}.")
+
+
+def ensembles_in(ensemble: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The ensembles of one graph: this one and, in a Super Learner, those among its learners."""
+    yield path, ensemble
+    if ensemble.estimators is not None and not hasattr(ensemble, "subsets"):
+        for name, learner in named(ensemble.estimators):
+            if isinstance(learner, Ensemble):
+                yield from ensembles_in(learner, f"{path}{name}/")
+
+
+def check_parameters(ensemble: Any) -> None:
+    classify = is_classifier(ensemble)
+    if ensemble.estimators is not None:
+        _check_library(named(ensemble.estimators), classify, ensemble.get_params(deep=False))
+    check_final_estimator(ensemble.final_estimator, classify, ensemble.passthrough)
+
+    subsets, cv = getattr(ensemble, "subsets", 1), ensemble.cv
+    _check_subsets(subsets)
+    if ensemble.passthrough and is_word(subsets, "supervised"):
+        raise ValueError('subsets="supervised" does not take passthrough=True. Choose one.')
+    share = isinstance(cv, Real) and not isinstance(cv, Integral) and 0 < float(cv) < 1
+    valid = is_count(cv, 2) or share or is_word(cv, "auto") or is_splitter(cv)
+    require(valid, "cv", cv, '"auto", 2 or more folds, a share between 0 and 1, or a splitter')
+    rows, seed, store = ensemble.level_one_rows, ensemble.random_state, ensemble.checkpoint
+    valid = rows is None or is_word(rows, "auto") or is_count(rows, 2)
+    require(valid, "level_one_rows", rows, '"auto", None or an int of 2 or more')
+    valid = seed is None or is_count(seed, 0)
+    valid = valid or isinstance(seed, np.random.RandomState | np.random.Generator)
+    require(valid, "random_state", seed, "None, a non-negative int or a RandomState")
+    require(isinstance(store, str | os.PathLike | None), "checkpoint", store, "a folder or a URL")
+    choices = {
+        "assignment": ("crossprod", "divisor"),
+        "on_error": ("raise", "drop"),
+        "verbose": ("auto", True, False),
+        "clip": (True, False),
+        "passthrough": (True, False),
+    }
+    for name, allowed in choices.items():
+        value = getattr(ensemble, name, allowed[0])
+        require(np.isscalar(value) and value in allowed, name, value, f"one of {allowed}")
+
+
+def _check_subsets(subsets: Any) -> None:
+    if is_word(subsets, "auto", "partitions", "supervised") or is_clusterer(subsets):
+        return
+    counts = subsets if isinstance(subsets, tuple | list) else [subsets]
+    valid = bool(counts) and all(map(is_count, counts)) and len(set(counts)) == len(counts)
+    kinds = '"auto", "partitions", "supervised", a positive int, '
+    kinds += "a tuple of distinct ones or a clusterer"
+    require(valid, "subsets", subsets, kinds)
+    limits.check(sum(counts), limits.SUBSETS, "subsets", "Ask for fewer.")
+
+
+def _check_library(pairs: list[tuple[str, Any]], classify: bool, reserved: dict[str, Any]) -> None:
+    if not pairs:
+        raise ValueError(
+            "estimators is empty. Pass at least one, or None for the built-in library."
+        )
+    counts = Counter(name for name, _ in pairs)
+    for name, estimator in pairs:
+        if counts[name] > 1 or "__" in name or name in reserved:
+            raise ValueError(
+                f"Rename the learner {name!r}: names must be unique, contain no '__', and differ "
+                "from the ensemble's parameters."
+            )
+        _check_estimator(estimator, f"The learner {name!r}", classify)
+        if isinstance(estimator, Ensemble):
+            check_parameters(estimator)
+
+
+def _check_estimator(estimator: Any, role: str, classify: bool) -> None:
+    if isinstance(estimator, type):
+        raise TypeError(f"{role} is a class. Pass an instance: {estimator.__name__}().")
+    if not (hasattr(estimator, "fit") and hasattr(estimator, "get_params")):
+        raise TypeError(
+            f"{role} is not a scikit-learn estimator: {estimator!r} needs fit and get_params. "
+            "Pass an estimator, a list of them, or (name, estimator) pairs."
+        )
+    tagged = hasattr(estimator, "__sklearn_tags__")
+    methods = ("predict_proba", "decision_function") if classify else ("predict",)
+    if (tagged and (is_regressor if classify else is_classifier)(estimator)) or not any(
+        hasattr(estimator, method) for method in methods
+    ):
+        kind, other = ("classifier", "Regressor") if classify else ("regressor", "Classifier")
+        raise ValueError(
+            f"{role} is not a {kind} with {' or '.join(methods)}. Replace it, or use the "
+            f"ensemble's {other} class."
+        )
+
+
+def check_final_estimator(final: Any, classify: bool, passthrough: bool) -> None:
+    if isinstance(final, str):
+        names = [name for name, classes in _BY_NAME.items() if classes[classify]]
+        require(final in names, "final_estimator", final, f"an estimator or one of {names}")
+    else:
+        _check_estimator(final, "final_estimator", classify)
+    if passthrough and (isinstance(final, str) or hasattr(final, "_term")):
+        raise ValueError(
+            "passthrough=True hands the features to the metalearner, and the named ones only "
+            "weigh models. Pass a scikit-learn estimator as final_estimator."
+        )

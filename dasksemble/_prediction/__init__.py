@@ -1,0 +1,1 @@
+"""Predict and score with a fitted ensemble."""

@@ -1,0 +1,1 @@
+"""Solve for a metalearner's weights."""
