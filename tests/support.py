@@ -4,6 +4,7 @@ import os
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 import dask.array as da
 import dask.dataframe as dd
@@ -22,6 +23,7 @@ from dasksemble import (
     cross_validate,
 )
 
+ROOT = Path(__file__).parent.parent
 KINDS = ["numpy", "pandas", "dask_array", "dask_frame"]
 
 

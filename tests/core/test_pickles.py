@@ -1,4 +1,4 @@
-"""What a pickle holds. tests/test_stored.py opens those of earlier releases."""
+"""What a pickle holds. test_stored.py opens those of earlier releases."""
 
 import pickle
 import subprocess

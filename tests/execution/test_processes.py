@@ -29,7 +29,6 @@ from dasksemble._execution.user_code import is_library_only
 from tests.support import Seen, as_kind, regression, run, until
 
 X, Y = regression(2000)
-ROOT = Path(__file__).parent.parent
 PRELUDE = """
 import os, signal, time, dask, numpy as np, psutil
 from sklearn.base import BaseEstimator, RegressorMixin

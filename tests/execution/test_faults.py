@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import dask
 import dask.array as da
@@ -19,10 +18,9 @@ from numpy.testing import assert_array_equal
 from sklearn.tree import ExtraTreeRegressor
 
 from dasksemble import SubsembleRegressor
-from tests.support import until
+from tests.support import ROOT, until
 
 pytestmark = pytest.mark.slow
-ROOT = Path(__file__).parent.parent
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
 
 
@@ -169,7 +167,11 @@ def test_workers_share_no_disk(expected, tmp_path):
 def driver(program, tmp_path):
     env = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(tmp_path / "scratch")}
     prelude = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-    command = [sys.executable, "-c", f"{prelude}from tests.test_faults import *\n{program}"]
+    command = [
+        sys.executable,
+        "-c",
+        f"{prelude}from tests.execution.test_faults import *\n{program}",
+    ]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     return subprocess.Popen(command, cwd=ROOT, env=env, text=True, **pipes)
 

@@ -2,13 +2,11 @@
 
 import re
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support import run
+from tests.support import ROOT, run
 
-ROOT = Path(__file__).parent.parent
 SNIPPET = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     page

@@ -1,12 +1,10 @@
 import site
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support import run
+from tests.support import ROOT, run
 
-ROOT = Path(__file__).parent.parent
 PROGRAM = """
 import sys, dasksemble, dask.array as da
 from sklearn.linear_model import Ridge
