@@ -8,7 +8,7 @@ import lightgbm
 import numpy as np
 from sklearn.utils.validation import has_fit_parameter
 
-from dasksemble._core.rows import take
+from dasksemble._core.arrays import take
 
 
 def _fit_arguments(model: Any, X: Any, y: Any, weight: Any, classify: bool) -> dict[str, Any]:

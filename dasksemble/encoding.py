@@ -14,11 +14,11 @@ from sklearn.linear_model import RidgeCV
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from dasksemble._core.arrays import as_matrix
 from dasksemble._core.columns import parsing
 from dasksemble._core.columns.kinds import FEW_LEVELS, decide
 from dasksemble._core.columns.parsing import Reading
 from dasksemble._core.columns.survey import survey
-from dasksemble._core.rows import numeric
 
 __all__ = ["RelevanceScaler", "SparseTableEncoder", "TableEncoder", "TextEncoder"]
 
@@ -179,7 +179,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def _numbers(self, X: Table) -> np.ndarray:
         """All that is not a category, with NaN for what is missing."""
         is_plain = all(r["kind"] == "number" and not r.get("unit") for r in self.readings_.values())
-        matrix = numeric(X) if is_plain else None
+        matrix = as_matrix(X) if is_plain else None
         if matrix is None:
             columns = [
                 part

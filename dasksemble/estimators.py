@@ -15,12 +15,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, get_tags
 
 from dasksemble import _engine
+from dasksemble._core.checks import is_option
 from dasksemble._core.limits import check_multinomial
 from dasksemble._core.stored import upgraded
 from dasksemble._data.collections import by_rows, is_lazy
 from dasksemble._html import ensemble_view, unfitted_view
 from dasksemble._learners.inspect import Ensemble, check_learners, named
-from dasksemble._planning.parameters import check_final_estimator, is_word
+from dasksemble._planning.parameters import check_final_estimator
 from dasksemble._prediction.predictor import Predictor, predictor_of
 from dasksemble._prediction.scoring import score
 from dasksemble._stacking.level_one import level_one_columns
@@ -115,7 +116,7 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
             )
         classes = getattr(self, "classes_", None)
         check_final_estimator(final_estimator, classes is not None, False)
-        if is_word(final_estimator, "linear") and classes is not None and len(classes) > 2:
+        if is_option(final_estimator, "linear") and classes is not None and len(classes) > 2:
             check_multinomial(self.level_one_.shape[1], len(classes))
         if not isinstance(final_estimator, str):
             weighted = "sample_weight" in self._fitted["targets"]

@@ -12,13 +12,15 @@ from sklearn.base import is_classifier
 
 from dasksemble import _engine
 from dasksemble._core import limits
+from dasksemble._core.checks import is_count, require
+from dasksemble._core.filters import all_of
 from dasksemble._core.losses import log_losses, squared_errors, trim_for
-from dasksemble._core.rows import Rows, both
+from dasksemble._core.rows import Rows
 from dasksemble._data.collections import Key
 from dasksemble._graph.algorithm import Builder
 from dasksemble._html import evaluation_view
 from dasksemble._learners.inspect import Ensemble
-from dasksemble._planning.parameters import is_count, is_splitter, require
+from dasksemble._planning.parameters import is_splitter
 from dasksemble._planning.planner import Planner, Scope
 from dasksemble._planning.validation import Fold
 from dasksemble._prediction.predictor import Predictor
@@ -144,7 +146,7 @@ def cross_validate(
     columns = len(names) * (1 if census.classes is None else len(census.classes) - 1)
     limit = limits.evaluation_rows(columns, census.row_cells, plan.level_one_rows)
     sample = planner.sample(Scope(seed), "outer/sample", limit / census.n)
-    folds = [Fold(f.name, f.train, both(f.test, sample)) for f in folds]
+    folds = [Fold(f.name, f.train, all_of(f.test, sample)) for f in folds]
 
     def build(builder: Builder) -> list[Key]:
         for f in folds:

@@ -16,9 +16,12 @@ import pandas as pd
 from scipy import sparse
 
 from dasksemble._core import limits
-from dasksemble._core.rows import Columns, Rows, nbytes
+from dasksemble._core.arrays import nbytes
+from dasksemble._core.checks import as_numbers
+from dasksemble._core.rows import Rows
 from dasksemble._core.schema import Schema, categorical_dtypes, union_dtype
-from dasksemble._core.tally import Cells, Tally, tally
+from dasksemble._core.tally import CrossTable, Tally, tally
+from dasksemble._core.types import Columns
 from dasksemble._data.pairing import buffers
 from dasksemble._data.table import Table
 
@@ -79,25 +82,6 @@ class _Report:
     weight: float = 0.0
     categories: dict[Hashable, pd.CategoricalDtype] = field(default_factory=dict)
     fingerprint: str | None = None
-
-
-def as_numbers(values: np.ndarray, name: str, column: Hashable = None) -> np.ndarray:
-    if values.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported in {name}. Pass real numbers.")
-    if values.dtype.kind not in "mM":
-        try:
-            return np.asarray(pd.to_numeric(values) if values.dtype == object else values, float)
-        except (TypeError, ValueError):
-            pass
-    found = f"its dtype is {values.dtype}"
-    if values.dtype == object:
-        unread = values[pd.to_numeric(pd.Series(values), errors="coerce").isna() & pd.notna(values)]
-        found = f"it holds {unread[:3].tolist()}"
-    where = "" if column is None else f", the column {column!r},"
-    raise ValueError(
-        f"{name}{where} must hold numbers, but {found}. Convert it, or read its file with "
-        "decimal= and thousands=." + (" For labels, use a classifier." if name == "y" else "")
-    )
 
 
 def _faults(rows: Rows, classify: bool, named: Mapping[str, Hashable]) -> Counter[str]:
@@ -183,9 +167,9 @@ class Census:
         self.fingerprints = [report.fingerprint for report in reports]
         self.cell = reports[0].cell
         self.y_range = min(r.y_range[0] for r in reports), max(r.y_range[1] for r in reports)
-        self.strata = Cells([report.strata for report in reports])
+        self.strata = CrossTable([report.strata for report in reports])
         groups = [report.groups for report in reports if report.groups is not None]
-        self.groups = Cells(groups) if groups else None
+        self.groups = CrossTable(groups) if groups else None
         self.classes = self._classes() if classify else None
         self.schema.categories = {
             name: union_dtype([r.categories[name] for r in reports if name in r.categories])
@@ -218,7 +202,7 @@ class Census:
         return classes
 
     @staticmethod
-    def _check_groups_per_class(classes: np.ndarray, cells: Cells) -> None:
+    def _check_groups_per_class(classes: np.ndarray, cells: CrossTable) -> None:
         for code, label in enumerate(classes.tolist()):
             own = np.unique(cells.codes["groups"][cells.codes["y"] == code])
             if len(own) == 1:

@@ -57,7 +57,7 @@ def known_lengths(value: Any) -> list[int] | None:
     return list(value.chunks[0])
 
 
-def as_matrix(X: Any, names: Sequence[Hashable] | None) -> Any:
+def as_dask_matrix(X: Any, names: Sequence[Hashable] | None) -> Any:
     """A lazy X as a Dask array of floats with known, non-empty chunks, which dask-ml needs."""
     X = (X[names].to_dask_array() if names else X.copy()).astype(float)
     X = X.compute_chunk_sizes() if known_lengths(X) is None else X

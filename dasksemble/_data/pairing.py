@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dasksemble._core.rows import Rows, take
+from dasksemble._core.arrays import take
+from dasksemble._core.rows import Rows
 
 _FINGERPRINT_ROWS = 256
 

@@ -13,7 +13,8 @@ import pandas as pd
 from dask.task_spec import DataNode, List, Task, TaskRef
 from sklearn.exceptions import DataConversionWarning
 
-from dasksemble._core.rows import Rows, concat, take
+from dasksemble._core.arrays import concat, take
+from dasksemble._core.rows import Rows
 from dasksemble._core.schema import as_column, as_features, categorical_dtypes, has_columns
 from dasksemble._data import pairing
 from dasksemble._data.collections import (

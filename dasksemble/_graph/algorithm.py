@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from dasksemble._core.rows import Where, both
+from dasksemble._core.filters import RowFilter, all_of
 from dasksemble._data.collections import Key
 from dasksemble._graph.blocks import Blocks, refs
 from dasksemble._graph.dispatch import Dispatcher
@@ -21,22 +21,24 @@ class Builder:
 
     def __init__(self, blocks: Blocks, dispatcher: Dispatcher) -> None:
         self.blocks, self.dispatcher = blocks, dispatcher
-        self._fits: dict[Member, dict[Where, Fit]] = defaultdict(dict)
+        self._fits: dict[Member, dict[RowFilter, Fit]] = defaultdict(dict)
 
-    def request(self, plan: Plan, within: Where, tests: Sequence[Where], keep: bool) -> None:
+    def request(
+        self, plan: Plan, within: RowFilter, tests: Sequence[RowFilter], keep: bool
+    ) -> None:
         """Subsemble on the rows `within`. Its final models predict `tests`, and may be kept."""
         for member in plan.members:
             # The fold model trains on its subset without fold v, and predicts fold v of all.
             for fold in plan.folds[within] if member.basis != "out-of-bag" else ():
                 self._fit(plan, member, fold.train, fold.name).tests.append(fold.test)
             # The final model trains on the whole subset. With a holdout, it is the fold model.
-            final = self._fit(plan, member, both(within, plan.final), None)
+            final = self._fit(plan, member, all_of(within, plan.final), None)
             final.tests.extend(tests)
             final.keep |= keep
             if member.basis == "out-of-bag":
                 final.out_of_bag = [fold.test for fold in plan.folds[within]]
 
-    def _fit(self, plan: Plan, member: Member, train: Where, fold: str | None) -> Fit:
+    def _fit(self, plan: Plan, member: Member, train: RowFilter, fold: str | None) -> Fit:
         fits = self._fits[member]
         if train not in fits:
             subset = member.subset
@@ -64,11 +66,15 @@ class Builder:
         self.dispatcher.add(direct, subsemble=hasattr(plan.template, "subsets"))
 
     def combine(
-        self, plan: Plan, within: Where, tests: Sequence[Where], function: Callable[..., Any]
+        self,
+        plan: Plan,
+        within: RowFilter,
+        tests: Sequence[RowFilter],
+        function: Callable[..., Any],
     ) -> Key:
         """The task that fits the metalearner: `_level_one.combine`, or a function around it."""
         blocks = self.blocks
-        trains = [both(within, plan.final), *(fold.train for fold in plan.folds[within])]
+        trains = [all_of(within, plan.final), *(fold.train for fold in plan.folds[within])]
         results = [self.dispatcher.keys.get((m, train)) for m in plan.members for train in trains]
         filters = [*(fold.test for fold in plan.folds[within]), *tests]
         rows = list(map(blocks.test if plan.template.passthrough else blocks.targets, filters))

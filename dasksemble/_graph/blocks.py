@@ -17,7 +17,9 @@ import dask
 import numpy as np
 from dask.task_spec import DataNode, List, Task, TaskRef
 
-from dasksemble._core.rows import Rows, Where, positions_by_code
+from dasksemble._core.arrays import positions_by_code
+from dasksemble._core.filters import RowFilter
+from dasksemble._core.rows import Rows
 from dasksemble._data.collections import Graph, Key, shuffle
 from dasksemble._data.table import Table
 from dasksemble._graph import movers
@@ -42,8 +44,8 @@ class Blocks(ExitStack):
         self._token = uuid.uuid4().hex
         self._subsets: dict[str, list[Key]] = {}
         self._shared: dict[int, TaskRef] = {}
-        self._targets: dict[Where, Key] = {}
-        self._tests: dict[Where, Key] = {}
+        self._targets: dict[RowFilter, Key] = {}
+        self._tests: dict[RowFilter, Key] = {}
         self._barriers: dict[Key, list[Key]] = {}
         self._sample = self._key("level_one_sample")
 
@@ -159,18 +161,20 @@ class Blocks(ExitStack):
         self.callback(_remove, folder)
         return folder
 
-    def test(self, where: Where) -> Key:
+    def test(self, where: RowFilter) -> Key:
         """The rows, from all subsets, that pass a filter. Together they must fit one task."""
         if where not in self._tests:
             if self.table.memory is not None:
                 in_place = self.scheduler.shares_memory and not self.is_small
-                key = self._cut("level_one_rows", Rows.picked if in_place else Rows.where, where)
+                key = self._cut(
+                    "level_one_rows", Rows.where_deferred if in_place else Rows.where, where
+                )
             else:
                 key = self.add("level_one_rows", Rows.where, TaskRef(self._sample), where)
             self._tests[where] = key
         return self._tests[where]
 
-    def targets(self, where: Where) -> Key:
+    def targets(self, where: RowFilter) -> Key:
         """The same rows as `test`, without their features."""
         if where not in self._targets:
             node = self.graph[key := self.test(where)]
@@ -193,7 +197,7 @@ class Blocks(ExitStack):
             )
         return self.graph
 
-    def y_ranges(self, filters: Sequence[Where]) -> list[tuple[float, float]]:
+    def y_ranges(self, filters: Sequence[RowFilter]) -> list[tuple[float, float]]:
         """The least and greatest y among the rows of each filter."""
         if self.table.memory is not None:
             by_chunk = [_y_ranges(self._memory, filters)]
@@ -204,7 +208,7 @@ class Blocks(ExitStack):
         lows, highs = np.min(by_chunk, axis=0)[:, 0], np.max(by_chunk, axis=0)[:, 1]
         return list(zip(lows.tolist(), highs.tolist(), strict=True))
 
-    def gather(self, where: Where = ()) -> Rows:
+    def gather(self, where: RowFilter = ()) -> Rows:
         """Bring rows to this process."""
         if self.table.memory is not None:
             return self._memory.where(where)
@@ -212,11 +216,11 @@ class Blocks(ExitStack):
         return self.scheduler.run(self.finish(), [key])[key]
 
 
-def _sample(rows: Rows, filters: Sequence[Where]) -> Rows:
+def _sample(rows: Rows, filters: Sequence[RowFilter]) -> Rows:
     return rows.where(*filters)
 
 
-def _y_ranges(rows: Rows, filters: Sequence[Where]) -> list[tuple[float, float]]:
+def _y_ranges(rows: Rows, filters: Sequence[RowFilter]) -> list[tuple[float, float]]:
     targets = (rows.y[rows.matches(where)] for where in filters)
     return [(y.min(initial=np.inf), y.max(initial=-np.inf)) for y in targets]
 

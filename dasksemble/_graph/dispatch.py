@@ -13,7 +13,7 @@ from sklearn import get_config
 from sklearn.pipeline import Pipeline
 
 from dasksemble._core import limits
-from dasksemble._core.rows import Where
+from dasksemble._core.filters import RowFilter
 from dasksemble._data.collections import Key
 from dasksemble._execution import processes
 from dasksemble._execution.user_code import is_library_only
@@ -54,7 +54,7 @@ class Dispatcher:
         self.census = census = blocks.layout.census
         self.width = census.schema.width or 0
         self.settings = Settings(census.classes, census.schema.names, get_config())
-        self.keys: dict[tuple[Member, Where], Key] = {}
+        self.keys: dict[tuple[Member, RowFilter], Key] = {}
         self.tasks: dict[Key, tuple[Any, Sequence[Fit]]] = {}
         self.largest_task, self.moment_tasks = 0.0, 0
         self._batches = not census.has_digest  # a checkpoint stores fits one by one
@@ -91,7 +91,7 @@ class Dispatcher:
         member: Member,
         fits: Sequence[Fit],
         source: Key,
-        filters: Sequence[Where],
+        filters: Sequence[RowFilter],
         *rest: Any,
     ) -> Key:
         """A task that calls ``function(learner, fits, source, test rows, settings, *rest)``."""
@@ -234,7 +234,7 @@ class Dispatcher:
         )
 
 
-def _filters(fits: Sequence[Fit]) -> list[Where]:
+def _filters(fits: Sequence[Fit]) -> list[RowFilter]:
     return list(dict.fromkeys(where for fit in fits for where in fit.tests))
 
 

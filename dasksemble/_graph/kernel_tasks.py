@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dasksemble._core.rows import Rows, matches
+from dasksemble._core.filters import matches
+from dasksemble._core.rows import Rows
 from dasksemble._core.threads import limit_threads
 from dasksemble._graph.tasks import (
     Fit,

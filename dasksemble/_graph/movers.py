@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from dasksemble._core.rows import Rows, numeric, positions_by_code
+from dasksemble._core.arrays import as_matrix, positions_by_code
+from dasksemble._core.rows import Rows
 from dasksemble._core.schema import has_columns
 
 Dtypes = dict[Hashable, Any]
@@ -22,7 +23,7 @@ def _pieces(rows: Rows, column: str, size: int) -> Iterator[bytes]:
     if isinstance(rows.X, pd.DataFrame):
         X = _without_levels(rows.X)
         # There are chunks x subsets pieces, and each block of a frame is slow to cut and pickle.
-        if X.dtypes.nunique() == 1 and (matrix := numeric(X)) is not None:
+        if X.dtypes.nunique() == 1 and (matrix := as_matrix(X)) is not None:
             names, rows = list(X.columns), Rows(np.ascontiguousarray(matrix), rows.columns)
         else:
             rows = Rows(X.copy(), rows.columns)  # one block per dtype

@@ -14,7 +14,8 @@ import numpy as np
 from sklearn import config_context, set_config
 from sklearn.base import is_classifier
 
-from dasksemble._core.rows import Rows, Where
+from dasksemble._core.filters import RowFilter
+from dasksemble._core.rows import Rows
 from dasksemble._core.threads import inside_task, limit_threads
 from dasksemble._learners.fitting import fit_learner, fit_transformer
 from dasksemble._learners.inspect import apply_steps, fresh, last_step
@@ -52,20 +53,22 @@ class Fit:
     subset: Any
     fold: str | None  # None for a final model
     seed: int
-    train: Where
+    train: RowFilter
     bounds: Bounds
     may_fail: bool
-    within: Where  # its subset, for a task that sees the moments of all subsets
-    tests: list[Where] = field(default_factory=list)
+    within: RowFilter  # its subset, for a task that sees the moments of all subsets
+    tests: list[RowFilter] = field(default_factory=list)
     keep: bool = False  # whether the model is wanted, or only its predictions
-    out_of_bag: list[Where] = field(default_factory=list)  # training rows for a forest to predict
+    out_of_bag: list[RowFilter] = field(
+        default_factory=list
+    )  # training rows for a forest to predict
 
 
 @dataclass
 class Result:
     rows: int = 0
     seconds: float = 0.0
-    predictions: dict[Where, np.ndarray] = field(default_factory=dict)
+    predictions: dict[RowFilter, np.ndarray] = field(default_factory=dict)
     model: Any = None
     present: np.ndarray | None = None
     error: str | None = None
@@ -73,8 +76,8 @@ class Result:
     bounds: Any = None  # the limits of a built-in regressor's predictions
 
 
-Results = dict[tuple[str, Where], Result]
-Tests = Mapping[Where, Rows]
+Results = dict[tuple[str, RowFilter], Result]
+Tests = Mapping[RowFilter, Rows]
 
 
 @contextmanager
@@ -222,7 +225,7 @@ def with_tests(
     estimator: Any,
     fits: Sequence[Fit],
     source: Any,
-    filters: Sequence[Where],
+    filters: Sequence[RowFilter],
     rows: Sequence[Rows],
     *rest: Any,
 ) -> Results:

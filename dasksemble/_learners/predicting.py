@@ -11,7 +11,8 @@ from scipy import special
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from dasksemble._core.rows import Picked, numeric, take
+from dasksemble._core.arrays import as_matrix, take
+from dasksemble._core.rows import DeferredRows
 from dasksemble._learners.inspect import apply_steps
 from dasksemble._learners.kernels import linear, trees
 from dasksemble.scaling import ScaledClassifier, ScaledRegressor
@@ -73,9 +74,9 @@ class _Model:
         # The copies are for learners that overwrite their input.
         if self.front:
             X = apply_steps(self.front, X.copy())
-        elif isinstance(X, Picked):
+        elif isinstance(X, DeferredRows):
             X = X.copy()
-        matrix = numeric(X) if self.trees else None
+        matrix = as_matrix(X) if self.trees else None
         if matrix is not None and self._is_packed(X, matrix) and self._is_plain(matrix):
             return self.unscale(self._from_packed(matrix))
         return self.unscale(public_prediction(self.model, X.copy(), self.present, self.n_classes))
@@ -151,7 +152,7 @@ class Models:
             return None
         scores, start = np.empty((len(thetas), X.shape[0])), 0
         with np.errstate(invalid="ignore", over="ignore"):
-            for matrix in X.batches() if isinstance(X, Picked) else [numeric(X)]:
+            for matrix in X.batches() if isinstance(X, DeferredRows) else [as_matrix(X)]:
                 if matrix is None:
                     return None
                 out = scores[:, start : (start := start + len(matrix))]

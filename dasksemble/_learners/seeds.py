@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
 
-from dasksemble._core.rows import derive_seed
+from dasksemble._core.seeds import derive_seed
 from dasksemble._learners.inspect import fresh, library_of, walk
 
 

@@ -13,10 +13,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dasksemble._core.rows import Columns, Rows, compact, positions_by_code
+from dasksemble._core.arrays import compact, positions_by_code
+from dasksemble._core.checks import as_numbers
+from dasksemble._core.rows import Rows
 from dasksemble._core.schema import Schema
 from dasksemble._core.tally import tally
-from dasksemble._data.census import Census, Reader, as_numbers
+from dasksemble._core.types import Columns
+from dasksemble._data.census import Census, Reader
 from dasksemble._data.pairing import refuse_changed
 
 # Ranks are shuffled within windows of this many, so a chunk draws only the windows it touches.
@@ -151,13 +154,15 @@ class Layout:
         codes = {name: compact(c, len(strata.levels[name])) for name, c in strata.codes.items()}
         by_group = self._deal_groups()
         places, first = [], 0
-        for i, (n, cell) in enumerate(zip(census.lengths, strata.of_chunk, strict=True)):
-            groups = census.groups.of_chunk[i] if census.groups else None
+        for i, (n, cell) in enumerate(zip(census.lengths, strata.cells_of_chunk, strict=True)):
+            groups = census.groups.cells_of_chunk[i] if census.groups else None
             place = Place(
                 number=i,
                 first_row=first,
                 fingerprint=census.fingerprints[i],
-                strata=np.column_stack([cell, offsets[cell], strata.counts[cell], strata.seen[i]]),
+                strata=np.column_stack(
+                    [cell, offsets[cell], strata.counts[cell], strata.rows_before_chunk[i]]
+                ),
                 by_cell={name: values[cell] for name, values in codes.items()},
                 by_group={name: values[groups] for name, values in by_group.items()},
                 by_row={name: values[first : first + n] for name, values in self.by_row.items()},

@@ -12,26 +12,14 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from dasksemble._core import limits
+from dasksemble._core.checks import is_count, is_option, require
 from dasksemble._learners.inspect import Ensemble, named
 from dasksemble._planning.subsets import is_clusterer
 from dasksemble.metalearners import _BY_NAME
 
 
-def is_count(value: Any, least: int = 1) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
-
-
 def is_splitter(cv: Any) -> bool:
     return hasattr(cv, "get_n_splits") or (isinstance(cv, list) and bool(cv))
-
-
-def is_word(value: Any, *words: str) -> bool:
-    return isinstance(value, str) and value in words
-
-
-def require(valid: bool, name: str, value: Any, wanted: str) -> None:
-    if not valid:
-        raise ValueError(f"{name} must be {wanted}; got {value!r}.")
 
 
 def ensembles_in(ensemble: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -51,13 +39,13 @@ def check_parameters(ensemble: Any) -> None:
 
     subsets, cv = getattr(ensemble, "subsets", 1), ensemble.cv
     _check_subsets(subsets)
-    if ensemble.passthrough and is_word(subsets, "supervised"):
+    if ensemble.passthrough and is_option(subsets, "supervised"):
         raise ValueError('subsets="supervised" does not take passthrough=True. Choose one.')
     share = isinstance(cv, Real) and not isinstance(cv, Integral) and 0 < float(cv) < 1
-    valid = is_count(cv, 2) or share or is_word(cv, "auto") or is_splitter(cv)
+    valid = is_count(cv, 2) or share or is_option(cv, "auto") or is_splitter(cv)
     require(valid, "cv", cv, '"auto", 2 or more folds, a share between 0 and 1, or a splitter')
     rows, seed, store = ensemble.level_one_rows, ensemble.random_state, ensemble.checkpoint
-    valid = rows is None or is_word(rows, "auto") or is_count(rows, 2)
+    valid = rows is None or is_option(rows, "auto") or is_count(rows, 2)
     require(valid, "level_one_rows", rows, '"auto", None or an int of 2 or more')
     valid = seed is None or is_count(seed, 0)
     valid = valid or isinstance(seed, np.random.RandomState | np.random.Generator)
@@ -76,7 +64,7 @@ def check_parameters(ensemble: Any) -> None:
 
 
 def _check_subsets(subsets: Any) -> None:
-    if is_word(subsets, "auto", "partitions", "supervised") or is_clusterer(subsets):
+    if is_option(subsets, "auto", "partitions", "supervised") or is_clusterer(subsets):
         return
     counts = subsets if isinstance(subsets, tuple | list) else [subsets]
     valid = bool(counts) and all(map(is_count, counts)) and len(set(counts)) == len(counts)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dasksemble._core.columns.parsing import Reading
-from dasksemble._core.rows import Where, derive_seed
+from dasksemble._core.filters import RowFilter
+from dasksemble._core.seeds import derive_seed
 from dasksemble._learners.predicting import Bounds
 from dasksemble._planning.subsets import Leaves, Subset
 from dasksemble._planning.validation import Fold
@@ -33,11 +34,13 @@ class Plan:
     template: Any
     seed: int
     members: list[Member]
-    folds: dict[Where, list[Fold]]  # per context; the filters include the context and the sample
-    final: Where  # the rows that final models train on
+    folds: dict[
+        RowFilter, list[Fold]
+    ]  # per context; the filters include the context and the sample
+    final: RowFilter  # the rows that final models train on
     level_one_rows: int
     bounds: Bounds  # with clip=True, the range of all y, which fits that contexts share keep to
-    y_ranges: dict[Where, tuple[float, float]]  # and the range within each context
+    y_ranges: dict[RowFilter, tuple[float, float]]  # and the range within each context
     leaves: Leaves | None  # the tree of supervised subsets
     may_fail: bool  # whether this ensemble, or one around it, drops what fails
     is_built_in: bool  # whether all learners are from the built-in library

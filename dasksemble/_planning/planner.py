@@ -13,12 +13,15 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from dasksemble._core import limits
+from dasksemble._core.checks import is_count, is_option
 from dasksemble._core.columns.kinds import decide
 from dasksemble._core.columns.parsing import Reading
 from dasksemble._core.columns.survey import Surveys, survey
-from dasksemble._core.rows import Rows, Where, both, derive_seed, matches, only
+from dasksemble._core.filters import RowFilter, all_of, matches, only
+from dasksemble._core.rows import Rows
+from dasksemble._core.seeds import derive_seed, draw_seed
 from dasksemble._data.census import Census
-from dasksemble._data.collections import as_matrix
+from dasksemble._data.collections import as_dask_matrix
 from dasksemble._data.table import Table
 from dasksemble._execution.checkpoint import Store
 from dasksemble._execution.digest import digest
@@ -36,13 +39,7 @@ from dasksemble._learners.inspect import (
 )
 from dasksemble._learners.seeds import seeded, seeded_splitter
 from dasksemble._planning.labels import Deal, Layout
-from dasksemble._planning.parameters import (
-    check_parameters,
-    ensembles_in,
-    is_count,
-    is_splitter,
-    is_word,
-)
+from dasksemble._planning.parameters import check_parameters, ensembles_in, is_splitter
 from dasksemble._planning.plan import Plan, assign
 from dasksemble._planning.subsets import Clusters, Leaves, Subset, is_clusterer, sample_rows
 from dasksemble._planning.validation import Fold, column_folds, given_folds, splitter_folds
@@ -63,18 +60,10 @@ class Scope:
 
     seed: int
     path: str = ""
-    contexts: Sequence[Where] = ((),)
+    contexts: Sequence[RowFilter] = ((),)
     share: float = 1.0
-    outer: Mapping[Where, list[Fold]] = field(default_factory=dict)
+    outer: Mapping[RowFilter, list[Fold]] = field(default_factory=dict)
     may_fail: bool = False
-
-
-def draw_seed(random_state: Any) -> int:
-    if is_count(random_state, 0):
-        return int(random_state)
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31 - 1))
-    return int(np.random.default_rng(random_state).integers(2**31 - 1))
 
 
 class Planner:
@@ -90,7 +79,7 @@ class Planner:
         splitting = {path: getattr(each, "subsets", 1) for path, each in nest.items()}
         if "subset" in table.arguments:
             del splitting[""]  # the labels override the outermost ensemble's subsets
-        table.by_partition = any(is_word(how, "partitions") for how in splitting.values())
+        table.by_partition = any(is_option(how, "partitions") for how in splitting.values())
         if table.by_partition and table.memory is not None:
             raise ValueError(
                 'subsets="partitions" needs a Dask array or DataFrame. For data in memory, '
@@ -101,14 +90,14 @@ class Planner:
         self.seed = draw_seed(ensemble.random_state)
         if ensemble.random_state is None:
             self.seed = self._settled(self.seed, "seed")
-        self.unseen: Where = ()  # the rows whose y has had no say in any subset
+        self.unseen: RowFilter = ()  # the rows whose y has had no say in any subset
         self.readings: dict[Hashable, Reading] = {}
         if any(map(_reads_raw_columns, nest.values())):
             self.readings = self._read_columns()
         if not _leaves_columns_to_encoders(ensemble):
             self.census.schema.note_families(table.X)
         for path, how in splitting.items():
-            if is_word(how, "supervised") or is_clusterer(how):
+            if is_option(how, "supervised") or is_clusterer(how):
                 table.derived[f"{path}learned_subset"] = self._learn_subsets(how, path)
         if table.derived:
             self.layout.census = Census(table, self.classify, bool(self.store), self.census.schema)
@@ -141,9 +130,9 @@ class Planner:
                 f"There is too little data to learn subsets from (n_samples={census.n})."
             )
         if not supervised:
-            whole = partial(as_matrix, table.X, table.names) if table.memory is None else None
+            whole = partial(as_dask_matrix, table.X, table.names) if table.memory is None else None
             return Clusters(seeded(how, seed, "subsets"), sample, whole)
-        self.unseen = both(self.unseen, only(column, 0))
+        self.unseen = all_of(self.unseen, only(column, 0))
         needed = math.ceil(census.n * census.row_cells / limits.SUBSET_CELLS)
         return Leaves(sample, self.classify, needed, seed, self.readings)
 
@@ -168,7 +157,7 @@ class Planner:
             rarest = census.class_shares.min() if n_classes else 1
             limit = limits.auto_level_one_rows(columns, 8 * (census.schema.width or 1), rarest)
             limit = self._settled(limit, "level_one_rows", seed, scope.path, len(subsets))
-        if is_word(ensemble.final_estimator, "linear") and n_classes > 2:
+        if is_option(ensemble.final_estimator, "linear") and n_classes > 2:
             limits.check_multinomial(columns, n_classes)
         folds, final, validated = self._folds(ensemble.cv, scope, deal, limit)
         rows = census.n * scope.share * validated
@@ -177,14 +166,16 @@ class Planner:
         sample = self.sample(scope, "sample", limit / rows)
         folds = {
             context: [
-                Fold(f.name, both(context, f.train), both(context, f.test, sample)) for f in fs
+                Fold(f.name, all_of(context, f.train), all_of(context, f.test, sample)) for f in fs
             ]
             for context, fs in folds.items()
         }
 
-        contexts = [both(c, final) for c in folds] + [f.train for fs in folds.values() for f in fs]
+        contexts = [all_of(c, final) for c in folds] + [
+            f.train for fs in folds.values() for f in fs
+        ]
         may_fail = scope.may_fail or ensemble.on_error == "drop"
-        bags = is_word(ensemble.cv, "auto") and not final and self._rows_are_exchangeable(scope)
+        bags = is_option(ensemble.cv, "auto") and not final and self._rows_are_exchangeable(scope)
         for member in members:
             member.basis = "holdout" if final else "cross-validated"
             if is_frozen(member.estimator):
@@ -221,7 +212,7 @@ class Planner:
             readings=self.readings,
         )
 
-    def _y_ranges(self, contexts: Sequence[Where]) -> dict[Where, tuple[float, float]]:
+    def _y_ranges(self, contexts: Sequence[RowFilter]) -> dict[RowFilter, tuple[float, float]]:
         if list(contexts) == [()]:
             return {(): self.census.y_range}
         ranges = Blocks(self.table, self.layout, features=False).y_ranges(contexts)
@@ -246,7 +237,7 @@ class Planner:
         weighted = "sample_weight" in self.table.arguments
         others = [] if isinstance(final, str) else [("final_estimator", final)]
         check_learners(learners + others, census.classes, weighted)
-        if is_word(final, "auc") and len(census.class_shares) > 2:
+        if is_option(final, "auc") and len(census.class_shares) > 2:
             raise ValueError('final_estimator="auc" needs two classes. Use "nonnegative".')
         return [(name, self._with_readings(learner)) for name, learner in learners]
 
@@ -256,7 +247,7 @@ class Planner:
         deal = Deal(derive_seed(scope.seed, scope.path, "blocks"))
         if not scope.path and "subset" in self.table.arguments:
             return self._labelled_subsets("subset"), deal
-        if is_word(wanted, "partitions"):
+        if is_option(wanted, "partitions"):
             return self._labelled_subsets("partition"), deal
         if learned := self.table.derived.get(column := f"{scope.path}learned_subset"):
             subsets = self._labelled_subsets(column)
@@ -275,7 +266,7 @@ class Planner:
                     for j in range(J)
                 ]
             return subsets, deal
-        if is_word(wanted, "auto"):
+        if is_option(wanted, "auto"):
             wanted = limits.auto_subsets(census.n * scope.share, census.row_cells)
             wanted = max(min(wanted, int(census.units * scope.share) // 2), 1)
         if wanted == 1:
@@ -292,19 +283,19 @@ class Planner:
 
     def _folds(
         self, cv: Any, scope: Scope, deal: Deal, limit: int
-    ) -> tuple[dict[Where, list[Fold]], Where, float]:
+    ) -> tuple[dict[RowFilter, list[Fold]], RowFilter, float]:
         """The folds of each context, the final models' rows, and the share that is validated."""
         census, column = self.census, f"{scope.path}random_fold"
         units = round(census.units * scope.share)
-        folds: dict[Where, list[Fold]] = {}
-        final: Where = ()
+        folds: dict[RowFilter, list[Fold]] = {}
+        final: RowFilter = ()
         validated, needed = 1.0, 2
         if not scope.path and "fold" in self.table.arguments:
             argument = "inner_fold" if scope.share < 1 else "fold"
             folds = dict.fromkeys(scope.contexts, given_folds("fold", census, argument))
         elif is_splitter(cv):
             folds, validated = self.split(cv, scope)
-        elif is_word(cv, "auto"):
+        elif is_option(cv, "auto"):
             cv = limits.auto_folds(census.effective_size * scope.share)
             if cv is None:
                 cv = min(0.1, limit / (census.n * scope.share))
@@ -345,7 +336,7 @@ class Planner:
                 "folds need. Lower subsets or cv, or pass more data."
             )
 
-    def split(self, splitter: Any, scope: Scope) -> tuple[dict[Where, list[Fold]], float]:
+    def split(self, splitter: Any, scope: Scope) -> tuple[dict[RowFilter, list[Fold]], float]:
         """Run a splitter in each context. This brings y and the groups, whole, to this process."""
         rows = Blocks(self.table, self.layout, features=False).gather()
         folds, validated = {}, 0.0
@@ -356,13 +347,13 @@ class Planner:
             self.layout.by_row[column], validated = codes, max(validated, share)
         return folds, validated
 
-    def sample(self, scope: Scope, name: str, rate: float) -> Where:
+    def sample(self, scope: Scope, name: str, rate: float) -> RowFilter:
         """A seeded share of the rows, in which each class has its share."""
         if rate >= 1:
             return self.unseen
         seed, column = derive_seed(scope.seed, scope.path, name), scope.path + name
         self.layout.deals.append(Deal(seed, fold=column, cv=rate, splits_groups=True))
-        return both(self.unseen, only(column, 1))
+        return all_of(self.unseen, only(column, 1))
 
     def _check_level_one(self, rows: int, columns: int) -> None:
         census, scheduler = self.census, self.table.scheduler
@@ -380,7 +371,9 @@ class Planner:
                 f"{int(rows * memory / need / 2)} or less."
             )
 
-    def _check_blocks(self, subsets: Sequence[Subset], folds: Mapping[Where, list[Fold]]) -> None:
+    def _check_blocks(
+        self, subsets: Sequence[Subset], folds: Mapping[RowFilter, list[Fold]]
+    ) -> None:
         """Refuse subsets, not of our dealing, that some fold would leave without rows."""
         column = subsets[0].column
         if column not in self.census.strata.levels:
@@ -400,7 +393,7 @@ class Planner:
 
 def _reads_raw_columns(ensemble: Any) -> bool:
     """Whether a `TableEncoder` of this ensemble gets X as it is."""
-    if ensemble.estimators is None or is_word(getattr(ensemble, "subsets", 1), "supervised"):
+    if ensemble.estimators is None or is_option(getattr(ensemble, "subsets", 1), "supervised"):
         return True
     return any(table_encoder_of(learner) for _, learner in named(ensemble.estimators))
 

@@ -15,7 +15,8 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from dasksemble._core.columns.parsing import Reading
-from dasksemble._core.rows import Rows, Where
+from dasksemble._core.filters import RowFilter
+from dasksemble._core.rows import Rows
 from dasksemble._core.threads import limit_threads
 from dasksemble._learners.inspect import library_of, weight_argument
 from dasksemble.encoding import TableEncoder
@@ -35,7 +36,7 @@ class Subset:
     codes: tuple[int, ...] = (0,)
 
     @property
-    def where(self) -> Where:
+    def where(self) -> RowFilter:
         return ((self.column, sum(1 << code for code in self.codes)),) if self.column else ()
 
 

@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 
 from dasksemble._core import limits
-from dasksemble._core.rows import Rows, Where, compact, only, without
+from dasksemble._core.arrays import compact
+from dasksemble._core.filters import RowFilter, only, without
+from dasksemble._core.rows import Rows
 from dasksemble._data.census import Census
 
 
 @dataclass(frozen=True)
 class Fold:
     name: str
-    train: Where
-    test: Where
+    train: RowFilter
+    test: RowFilter
 
 
 def column_folds(column: str, labels: Any) -> list[Fold]:
@@ -41,7 +43,7 @@ def given_folds(column: str, census: Census, argument: str) -> list[Fold]:
 
 
 def splitter_folds(
-    splitter: Any, rows: Rows, within: Where, column: str
+    splitter: Any, rows: Rows, within: RowFilter, column: str
 ) -> tuple[list[Fold], np.ndarray, float]:
     """Run a splitter over the rows in `within`.
 
@@ -78,7 +80,7 @@ def splitter_folds(
             "row. Use a splitter such as KFold or TimeSeriesSplit, or a share for one holdout."
         )
 
-    def where(chosen: np.ndarray) -> Where:
+    def where(chosen: np.ndarray) -> RowFilter:
         return ((column, sum(1 << int(c) for c in np.flatnonzero(chosen))),)
 
     folds = [Fold(f"fold {v}", where(r == 1), where(r == 2)) for v, r in enumerate(roles.T)]

@@ -17,7 +17,7 @@ from scipy import sparse
 from sklearn import config_context, get_config
 from sklearn.pipeline import Pipeline
 
-from dasksemble._core.rows import take
+from dasksemble._core.arrays import take
 from dasksemble._core.schema import Schema, as_features, has_columns
 from dasksemble._core.threads import inside_task, limit_threads, survived_fork
 from dasksemble._data.collections import by_rows, is_lazy, map_rows

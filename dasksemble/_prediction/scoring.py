@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from sklearn import get_config
 
+from dasksemble._core.checks import as_numbers
 from dasksemble._core.rows import Rows
-from dasksemble._data.census import as_numbers, check_values
+from dasksemble._data.census import check_values
 from dasksemble._data.collections import is_lazy
 from dasksemble._data.table import Table
 from dasksemble._execution.scheduler import Scheduler

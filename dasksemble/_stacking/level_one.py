@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
+from dasksemble._core.arrays import take
+from dasksemble._core.filters import RowFilter, all_of
 from dasksemble._core.losses import risks
-from dasksemble._core.rows import Picked, Rows, Where, both, take
+from dasksemble._core.rows import DeferredRows, Rows
 from dasksemble._core.schema import Schema
 from dasksemble._core.stored import PICKLE_FORMAT
 from dasksemble._graph.tasks import Fit, Result, Results, Settings, attempt, finite
@@ -28,19 +30,19 @@ def combine(
     plan: Plan,
     settings: Settings,
     schema: Schema,
-    within: Where,
+    within: RowFilter,
     parts: Sequence[Results],
-    filters: Sequence[Where],
+    filters: Sequence[RowFilter],
     rows: Sequence[Rows],
-) -> tuple[Any, dict[Where, tuple[np.ndarray, Rows]]]:
+) -> tuple[Any, dict[RowFilter, tuple[np.ndarray, Rows]]]:
     """Fit the ensemble of one context.
 
     `filters` names `rows`: one per fold, then any that the final models predicted. For each of
     the latter, also returns those predictions and the rows.
     """
     results = {key: result for part in parts for key, result in part.items()}
-    folds, final = plan.folds[within], both(within, plan.final)
-    rows = [Rows(r.X.copy(), r.columns) if isinstance(r.X, Picked) else r for r in rows]
+    folds, final = plan.folds[within], all_of(within, plan.final)
+    rows = [Rows(r.X.copy(), r.columns) if isinstance(r.X, DeferredRows) else r for r in rows]
     tests = dict(zip(filters, rows, strict=True))
     by_member = {}
     for member in plan.members:
@@ -53,7 +55,7 @@ def combine(
 
     y_range = plan.y_ranges.get(within)
 
-    def predictions(train: Where, test: Where) -> list[np.ndarray]:
+    def predictions(train: RowFilter, test: RowFilter) -> list[np.ndarray]:
         trains = (final if member.basis == "out-of-bag" else train for member in members)
         own = [results[m.name, t].predictions[test] for m, t in zip(members, trains, strict=True)]
         return [clipped(each, y_range) for each in own]

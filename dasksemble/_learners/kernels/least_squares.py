@@ -15,7 +15,8 @@ import pandas as pd
 from scipy.linalg import blas, lapack, solve_triangular
 from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 
-from dasksemble._core.rows import Rows, compact, numeric, take
+from dasksemble._core.arrays import as_matrix, compact, take
+from dasksemble._core.rows import Rows
 from dasksemble._learners.kernels import ImpreciseError
 from dasksemble._learners.kernels.linear import split_scaler
 from dasksemble._learners.kernels.parameters import changes_only
@@ -58,7 +59,7 @@ class Moments(NamedTuple):
 
 def moments(rows: Rows, sizes: Mapping[str, int], weighted: bool) -> Moments:
     """The moments of each combination of the labels in `sizes`, in row-major order."""
-    X = numeric(rows.X)
+    X = as_matrix(rows.X)
     if X is None:
         raise ImpreciseError
     size, p = int(np.prod(list(sizes.values()))), X.shape[1]

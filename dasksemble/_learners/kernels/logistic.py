@@ -14,8 +14,10 @@ from scipy import linalg, special
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import validate_data
 
+from dasksemble._core.arrays import as_matrix, positions_by_code, take
+from dasksemble._core.filters import RowFilter
 from dasksemble._core.penalties import HAS_ALPHA, alpha_of
-from dasksemble._core.rows import Rows, Where, numeric, positions_by_code, take
+from dasksemble._core.rows import Rows
 from dasksemble._learners.kernels import ImpreciseError
 from dasksemble._learners.kernels.linear import split_scaler
 from dasksemble._learners.kernels.parameters import changes_only
@@ -45,7 +47,7 @@ def solve(
 
     ``uses[f, b]`` says whether fit f trains on block b.
     """
-    (scaler, model), X, y = split_scaler(estimator), numeric(rows.X), rows.y
+    (scaler, model), X, y = split_scaler(estimator), as_matrix(rows.X), rows.y
     if X is None:
         raise ImpreciseError
     X = np.ascontiguousarray(X)
@@ -133,7 +135,7 @@ def as_fitted(theta: np.ndarray, steps: int, classes: Any) -> LogisticRegression
     return model
 
 
-def adopt(estimator: Any, fitted: LogisticRegression, subset: Rows, train: Where) -> Any:
+def adopt(estimator: Any, fitted: LogisticRegression, subset: Rows, train: RowFilter) -> Any:
     """Make the user's own estimator predict what `fitted` does."""
     scaler, model = split_scaler(estimator)
     vars(model).update({name: v for name, v in vars(fitted).items() if name.endswith("_")})

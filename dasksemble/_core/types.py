@@ -1,0 +1,69 @@
+"""Names for the kinds of value that all stages handle."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any, Protocol, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+# Rows x features in memory. A Series or a flat array is one column of text.
+Features: TypeAlias = np.ndarray | pd.DataFrame | pd.Series | sparse.csr_matrix
+
+# Arrays of one length, by name.
+Columns: TypeAlias = dict[str, np.ndarray]
+
+# The least and the greatest value that a prediction may take.
+Bounds: TypeAlias = tuple[float, float]
+
+
+class LazyCollection(Protocol):
+    """A Dask array, DataFrame or Series. Their other attributes differ by kind."""
+
+    def __dask_graph__(self) -> object: ...
+
+    def __getitem__(self, key: object) -> Self: ...
+
+    def __getattr__(self, name: str) -> Any: ...
+
+
+# What users pass as X, or as one value per row. It may also be a Polars frame or a Zarr array.
+Data: TypeAlias = Features | LazyCollection | ArrayLike
+
+
+class Estimator(Protocol):
+    """Anything that follows scikit-learn's conventions, whether or not it inherits from it.
+
+    Parameters, fitted attributes and methods such as ``predict_proba`` differ by class.
+    """
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]: ...
+
+    def set_params(self, **params: object) -> Self: ...
+
+    def __getattr__(self, name: str) -> Any: ...
+
+
+class Splitter(Protocol):
+    """A scikit-learn cross-validator, such as ``KFold``."""
+
+    def split(
+        self, X: Features, y: np.ndarray, groups: np.ndarray | None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]: ...
+
+
+NamedEstimator: TypeAlias = tuple[str, Estimator]
+
+
+def loaded_types(module: str, *names: str) -> tuple[type, ...]:
+    """Classes of a library that is optional or slow to import; none if it is not loaded.
+
+    No value can have such a class before its library is loaded, so a type check need not load it.
+    """
+    library = sys.modules.get(module)
+    # Another thread may be in the middle of importing it.
+    return tuple(getattr(library, name) for name in names if hasattr(library, name))
