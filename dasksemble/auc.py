@@ -10,7 +10,7 @@ from scipy import special
 
 from dasksemble._core.arrays import positions_by_code
 from dasksemble._core.checks import as_numbers, require
-from dasksemble._core.losses import auc_placements
+from dasksemble._core.ranking import auc_placements
 from dasksemble._core.rows import Rows
 from dasksemble._core.schema import as_column
 from dasksemble._data.census import check_values

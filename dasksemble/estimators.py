@@ -15,8 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, get_tags
 
 from dasksemble import _engine
-from dasksemble._core.checks import is_option
-from dasksemble._core.limits import check_multinomial
+from dasksemble._core.outcomes import Classes, Continuous
 from dasksemble._core.stored import upgraded
 from dasksemble._data.collections import by_rows, is_lazy
 from dasksemble._html import ensemble_view, unfitted_view
@@ -27,6 +26,7 @@ from dasksemble._prediction.scoring import score
 from dasksemble._stacking.level_one import level_one_columns
 from dasksemble._stacking.metalearner import fit_metalearner
 from dasksemble.leafwise import Leafwise
+from dasksemble.metalearners import NAMED_METALEARNERS
 
 
 class _WithOutput(TransformerMixin):
@@ -116,9 +116,11 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
             )
         classes = getattr(self, "classes_", None)
         check_final_estimator(final_estimator, classes is not None, False)
-        if is_option(final_estimator, "linear") and classes is not None and len(classes) > 2:
-            check_multinomial(self.level_one_.shape[1], len(classes))
-        if not isinstance(final_estimator, str):
+        if isinstance(final_estimator, str):
+            outcome = Continuous() if classes is None else Classes.of(classes)
+            kind = NAMED_METALEARNERS[outcome.estimator_type][final_estimator]
+            kind.check_problem(outcome, len(self.estimators_))
+        else:
             weighted = "sample_weight" in self._fitted["targets"]
             check_learners([("final_estimator", final_estimator)], classes, weighted)
         new.final_estimator = final_estimator
@@ -144,7 +146,7 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         columns = level_one_columns(list(models.index), getattr(self, "classes_", None))
         new.level_one_ = self.level_one_[columns].copy()
         new.cv_risk_, new.weights_ = self.cv_risk_[keep], self.weights_[keep]
-        new.final_estimator_ = self.final_estimator_._restrict(keep)
+        new.final_estimator_ = self.final_estimator_.restricted_to(keep)
         return new
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

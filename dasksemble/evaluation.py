@@ -14,7 +14,7 @@ from dasksemble import _engine
 from dasksemble._core import limits
 from dasksemble._core.checks import is_count, require
 from dasksemble._core.filters import all_of
-from dasksemble._core.losses import log_losses, squared_errors, trim_for
+from dasksemble._core.outcomes import Classes, TwoClasses
 from dasksemble._core.rows import Rows
 from dasksemble._data.collections import Key
 from dasksemble._graph.algorithm import Builder
@@ -210,9 +210,8 @@ def risk_by_fold(
     weight = np.ones(len(y)) if rows.weight is None else rows.weight
     if loss == "auc":
         return fold_aucs(y == 1, prediction, fold, groups, weight)
-    losses = squared_errors(prediction, y)
-    if loss == "log_loss":
-        losses = log_losses(prediction, y, trim_for(y, weight))
+    kind = TwoClasses if prediction.ndim == 1 else Classes
+    losses = kind.losses[loss].adapted_to(y, weight).values(prediction, y)
     totals = np.bincount(fold, weight)
     by_fold = np.bincount(fold, weight * losses)[totals > 0] / totals[totals > 0]
     # Each independent unit's part in the error of the mean: a row, or a whole group.

@@ -8,12 +8,12 @@ more it has one column per model and class, a model's classes side by side.
 from __future__ import annotations
 
 import copy
-from typing import Any, Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import linalg, special
+from scipy import special
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -25,10 +25,16 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from dasksemble._core.losses import auc_placements, risks, trim_for
-from dasksemble._core.penalties import logistic_regression
-from dasksemble._solvers.exact import LogLoss, SquaredError, weighted_sum
-from dasksemble._solvers.shrinkage import shrunk_weights, toward_constant
+from dasksemble._core import limits
+from dasksemble._core.losses import Loss
+from dasksemble._core.outcomes import Classes, Continuous, Outcome
+from dasksemble._core.rows import Rows
+from dasksemble._solvers.auc_search import auc_weights
+from dasksemble._solvers.least_squares import LeastSquares
+from dasksemble._solvers.logistic import logistic_coefficients
+from dasksemble._solvers.objective import Objective
+from dasksemble._solvers.problem import Solution, weighted_sum
+from dasksemble._solvers.shrinkage import toward_constant, toward_pool_means
 
 __all__ = [
     "AUCClassifier",
@@ -49,54 +55,76 @@ __all__ = [
     "NonNegativeRegressor",
 ]
 
-_Fit = tuple[np.ndarray, Any]
+_R_TRIM = 0.001  # the floor for probabilities in R's SuperLearner
+_NEVER = -1e3  # the score of a class that gets no probability
 
 
-class _Weighted(BaseEstimator):
-    """Predicts ``link(intercept + sum(weight * feature(model's prediction)))``."""
+class WeightedMetalearner(BaseEstimator):
+    """The base of all named metalearners: one weight per model, and an intercept.
+
+    The prediction is ``inverse_link(intercept_ + the sum of each model's term)``, so an ensemble
+    can add up one model at a time, and skip those that have no weight.
+    """
 
     weights_: np.ndarray
-    intercept_: Any
+    intercept_: np.ndarray | float
 
-    def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
+    def term(self, model: int, predictions: np.ndarray) -> np.ndarray:
+        """What the model with this number adds to the score."""
+        return self.weights_[model] * self._loss().link(predictions)
+
+    def inverse_link(self, score: np.ndarray) -> np.ndarray:
+        """The prediction that a score stands for."""
+        return self._loss().inverse_link(score)
+
+    def restricted_to(self, keep: np.ndarray) -> Self:
+        """A copy for only those models at which `keep` is true."""
+        new = copy.copy(self)
+        new.weights_ = self.weights_[keep]
+        columns_per_model = self.n_features_in_ // len(keep)
+        new.n_features_in_ = columns_per_model * len(new.weights_)
+        return new
+
+    @classmethod
+    def check_problem(cls, outcome: Outcome, n_models: int) -> None:
+        """Refuse, before any model is fitted, what this metalearner can't solve."""
+
+    def fit_level_one(self, rows: Rows, outcome: Outcome) -> Self:
+        """Fit on labelled rows of level one."""
+        return self.fit(rows.X, outcome.as_given(rows.y), rows.weight)
+
+    def _outcome(self) -> Outcome:
         raise NotImplementedError
 
-    def _prepare(self, y: np.ndarray, weight: np.ndarray) -> None:
-        """Learn what `_features` needs."""
+    def _loss(self) -> Loss:
+        """The loss that is minimised. Models are added up on the scale of its link."""
+        return self._outcome().losses["squared_error"]
 
-    def _features(self, predictions: np.ndarray) -> np.ndarray:
-        return predictions
+    def _adapt_loss(self, y: np.ndarray, weight: np.ndarray) -> None:
+        """Learn any attribute that `_loss` needs."""
 
-    def _term(self, model: int, predictions: np.ndarray) -> np.ndarray:
-        return self.weights_[model] * self._features(predictions)
-
-    def _link(self, score: np.ndarray) -> np.ndarray:
-        return score
+    def _solve(self, objective: Objective) -> Solution:
+        raise NotImplementedError
 
     def _fit(self, Z: np.ndarray, y: np.ndarray, sample_weight: ArrayLike | None) -> Self:
-        weight = np.ones(len(y))
-        if sample_weight is not None:
-            weight = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="weights")
-            if weight.shape != y.shape or weight.min() < 0 or not weight.any():
-                raise ValueError(
-                    "sample_weight needs one non-negative value per row, and not all zero."
-                )
-        self._prepare(y, weight)
-        self.weights_, intercept = self._solve(self._features(Z), y, weight)
+        weight = _checked_weights(sample_weight, len(y))
+        self._adapt_loss(y, weight)
+        loss = self._loss()
+        self.weights_, intercept = self._solve(Objective(loss, loss.link(Z), y, weight))
         self.intercept_ = intercept if np.ndim(intercept) else float(intercept)
         return self
 
-    def _restrict(self, keep: np.ndarray) -> Self:
-        """A copy for the models in `keep` alone."""
-        new = copy.copy(self)
-        new.weights_ = self.weights_[keep]
-        new.n_features_in_ = self.n_features_in_ // len(keep) * int(keep.sum())
-        if getattr(self, "pools", None) is not None:
-            new.pools = np.asarray(self.pools)[keep].tolist()
-        return new
+
+def _checked_weights(sample_weight: ArrayLike | None, n_rows: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weight = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="weights")
+    if weight.shape != (n_rows,) or weight.min() < 0 or not weight.any():
+        raise ValueError("sample_weight needs one non-negative value per row, and not all zero.")
+    return weight
 
 
-class _Regressor(RegressorMixin, _Weighted):
+class _Regressor(RegressorMixin, WeightedMetalearner):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn the weights from level-one predictions `X`."""
         Z, target = validate_data(self, X, y, dtype=float, y_numeric=True)
@@ -105,7 +133,11 @@ class _Regressor(RegressorMixin, _Weighted):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Combine the models' predictions `X`."""
         check_is_fitted(self)
-        return validate_data(self, X, dtype=float, reset=False) @ self.weights_ + self.intercept_
+        Z = validate_data(self, X, dtype=float, reset=False)
+        return self.inverse_link(self._loss().link(Z) @ self.weights_ + self.intercept_)
+
+    def _outcome(self) -> Outcome:
+        return Continuous()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -113,7 +145,9 @@ class _Regressor(RegressorMixin, _Weighted):
         return tags
 
 
-class _Classifier(ClassifierMixin, _Weighted):
+class _Classifier(ClassifierMixin, WeightedMetalearner):
+    """Combines probabilities."""
+
     def __init__(self, classes: ArrayLike | None = None) -> None:
         self.classes = classes
 
@@ -132,32 +166,40 @@ class _Classifier(ClassifierMixin, _Weighted):
         self.classes_ = present if self.classes is None else np.unique(self.classes)
         if not np.isin(present, self.classes_).all():
             raise ValueError(f"y has the labels {present}, but classes is {self.classes_}.")
+        outcome = self._outcome()
+        if Z.shape[1] % outcome.width:
+            raise ValueError(
+                f"X needs {outcome.width} columns per model, but has {Z.shape[1]} in all."
+            )
         codes = np.searchsorted(self.classes_, present)[codes]
-        return self._fit(self._by_model(Z), codes, sample_weight)
-
-    def _by_model(self, Z: np.ndarray) -> np.ndarray:
-        n_classes = len(self.classes_)
-        if n_classes > 2 and Z.shape[1] % n_classes:
-            raise ValueError(f"X needs {n_classes} columns per model, but has {Z.shape[1]} in all.")
-        return Z if n_classes == 2 else Z.reshape(len(Z), -1, n_classes)
-
-    def _score(self, Z: np.ndarray) -> np.ndarray:
-        return weighted_sum(self._features(self._by_model(Z)), self.weights_)
+        return self._fit(outcome.by_model(Z), codes, sample_weight)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Combine the models' probabilities `X` into one column per class."""
         check_is_fitted(self)
         Z = validate_data(self, X, dtype=float, reset=False)
-        p = self._link(self._score(Z) + self.intercept_)
-        return np.column_stack([1 - p, p]) if p.ndim == 1 else p
+        prediction = self.inverse_link(self._sum_of_terms(Z) + self.intercept_)
+        return self._outcome().as_output(prediction)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The most probable class."""
         probabilities = self.predict_proba(X)
         return self.classes_[probabilities.argmax(axis=1)]
 
-    def _link(self, score: np.ndarray) -> np.ndarray:
+    def inverse_link(self, score: np.ndarray) -> np.ndarray:
+        """A convex combination of probabilities can pass 0 or 1 by a rounding error."""
         return np.clip(score, 0, 1)
+
+    def _sum_of_terms(self, Z: np.ndarray) -> np.ndarray:
+        F = self._loss().link(self._outcome().by_model(Z))
+        return weighted_sum(F, self.weights_)
+
+    def fit_level_one(self, rows: Rows, outcome: Outcome) -> Self:
+        self.classes = cast(Classes, outcome).labels  # level one may lack some of them
+        return super().fit_level_one(rows, outcome)
+
+    def _outcome(self) -> Classes:
+        return Classes.of(self.classes_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -166,70 +208,71 @@ class _Classifier(ClassifierMixin, _Weighted):
         return tags
 
 
-def _inverse_link(score: np.ndarray) -> np.ndarray:
-    return special.expit(score) if score.ndim == 1 else special.softmax(score, axis=1)
-
-
 class _OnLogits(_Classifier):
-    """Combines logits, or for more than two classes log probabilities."""
+    """Minimises log loss. Combines logits, or for more than two classes log probabilities."""
 
-    def _prepare(self, y: np.ndarray, weight: np.ndarray) -> None:
-        self.trim_ = 0.001
+    def inverse_link(self, score: np.ndarray) -> np.ndarray:
+        return self._loss().inverse_link(score)
 
-    def _features(self, predictions: np.ndarray) -> np.ndarray:
-        if len(self.classes_) > 2:
-            return np.log(np.clip(predictions, self.trim_, 1))
-        p = np.clip(predictions, self.trim_, 1 - self.trim_)
-        return np.log(p / (1 - p))
+    def _adapt_loss(self, y: np.ndarray, weight: np.ndarray) -> None:
+        self.trim_ = _R_TRIM
 
-    def _link(self, score: np.ndarray) -> np.ndarray:
-        return _inverse_link(score)
+    def _loss(self) -> Loss:
+        return self._outcome().log_loss.trimmed_at(self.trim_)
 
 
-def _nonnegative(
-    model: NonNegativeRegressor | NonNegativeClassifier,
-    F: np.ndarray,
-    y: np.ndarray,
-    weight: np.ndarray,
-) -> _Fit:
-    loss = SquaredError if isinstance(model, NonNegativeRegressor) else LogLoss
-    if model.pools is None:
-        fit = loss(F, y, weight, True).nonnegative()
-    elif len(pools := np.asarray(model.pools)) == F.shape[1]:
-        fit = shrunk_weights(loss, F, y, weight, pools)
-    else:
-        raise ValueError(f"pools has {len(pools)} labels, but there are {F.shape[1]} models.")
-    return toward_constant(loss, F, y, weight, fit) if model.cautious else fit
+# Each of the next five classes is one way to choose weights, for any loss.
 
 
-def _normalised(weights: np.ndarray, problem: SquaredError | LogLoss) -> _Fit:
-    """Weights that sum to 1. If all are zero, the best that do."""
-    return (weights / weights.sum(), 0) if weights.any() else problem.convex()
+class _NonNegative(WeightedMetalearner):
+    pools: ArrayLike | None
+    cautious = False  # pickles of format 1 lack this parameter
+
+    def _solve(self, objective: Objective) -> Solution:
+        if self.pools is None:
+            solution = objective.problem(intercept=True).nonnegative()
+        else:
+            pools = np.asarray(self.pools)
+            if len(pools) != objective.n_models:
+                raise ValueError(
+                    f"pools has {len(pools)} labels, but there are {objective.n_models} models."
+                )
+            solution = toward_pool_means(objective, pools)
+        return toward_constant(objective, solution) if self.cautious else solution
+
+    def restricted_to(self, keep: np.ndarray) -> Self:
+        new = super().restricted_to(keep)
+        if self.pools is not None:
+            new.pools = np.asarray(self.pools)[keep].tolist()
+        return new
 
 
-class _NNLS(_Weighted):
-    def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
-        problem = SquaredError(F, y, weight, False)
-        return _normalised(problem.nonnegative()[0], problem)
+class _Normalised(WeightedMetalearner):
+    def _solve(self, objective: Objective) -> Solution:
+        problem = objective.problem(intercept=False)
+        weights = problem.nonnegative().weights
+        return Solution(weights / weights.sum()) if weights.any() else problem.convex()
 
 
-class _Convex(_Weighted):
-    def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
-        return SquaredError(F, y, weight, False).convex()
+class _Convex(WeightedMetalearner):
+    def _solve(self, objective: Objective) -> Solution:
+        return objective.problem(intercept=False).convex()
 
 
-class _Best(_Weighted):
-    def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
-        best = risks(F, y, weight, isinstance(self, _Classifier)).argmin()
-        return 1.0 * (np.arange(F.shape[1]) == best), 0
+class _Best(WeightedMetalearner):
+    def _solve(self, objective: Objective) -> Solution:
+        risks = self._outcome().loss.risks(objective.F, objective.y, objective.weight)
+        weights = np.zeros(objective.n_models)
+        weights[risks.argmin()] = 1
+        return Solution(weights)
 
 
-class _Mean(_Weighted):
-    def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
-        return np.full(F.shape[1], 1 / F.shape[1]), 0
+class _Mean(WeightedMetalearner):
+    def _solve(self, objective: Objective) -> Solution:
+        return Solution(np.full(objective.n_models, 1 / objective.n_models))
 
 
-class NonNegativeRegressor(_Regressor):
+class NonNegativeRegressor(_NonNegative, _Regressor):
     """``"nonnegative"``: least squares with non-negative weights and a free intercept.
 
     Parameters
@@ -241,17 +284,12 @@ class NonNegativeRegressor(_Regressor):
         Also shrink toward the best constant, unless the models' skill is well beyond chance.
     """
 
-    cautious = False  # in pickle format 1
-
     def __init__(self, pools: ArrayLike | None = None, cautious: bool = False) -> None:
         self.pools = pools
         self.cautious = cautious
 
-    def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
-        return _nonnegative(self, F, y, weight)
 
-
-class NonNegativeClassifier(_OnLogits):
+class NonNegativeClassifier(_NonNegative, _OnLogits):
     """``"nonnegative"``: log loss on logits, with non-negative weights and a free intercept.
 
     Probabilities are trimmed at a thousandth of the rarest class's share.
@@ -265,8 +303,6 @@ class NonNegativeClassifier(_OnLogits):
         As in `NonNegativeRegressor`.
     """
 
-    cautious = False  # in pickle format 1
-
     def __init__(
         self,
         classes: ArrayLike | None = None,
@@ -277,18 +313,16 @@ class NonNegativeClassifier(_OnLogits):
         self.pools = pools
         self.cautious = cautious
 
-    def _prepare(self, y: np.ndarray, weight: np.ndarray) -> None:
-        self.trim_ = trim_for(y, weight)
-
-    def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
-        return _nonnegative(self, F, y, weight)
+    def _adapt_loss(self, y: np.ndarray, weight: np.ndarray) -> None:
+        self.trim_ = self._outcome().log_loss.adapted_to(y, weight).trim
 
 
 class LinearRegressor(_Regressor):
     """``"linear"``: ordinary least squares, as in the Subsemble paper."""
 
-    def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
-        return SquaredError(F, y, weight, True).free()
+    def _solve(self, objective: Objective) -> Solution:
+        problem = LeastSquares(objective.F, objective.y, objective.weight, intercept=True)
+        return problem.unconstrained()
 
 
 class LinearClassifier(_Classifier):
@@ -298,54 +332,57 @@ class LinearClassifier(_Classifier):
     classes), and a model's entry in ``weights_`` is the norm of its matrix.
     """
 
-    def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
-        # Whitening removes collinear columns, so that Newton's method converges.
-        Z = F.reshape(len(F), -1)
-        problem = SquaredError(Z, y, weight, True)
-        _, spread, axes = linalg.svd(problem.root / np.sqrt(weight.sum()), full_matrices=False)
-        whiten = axes[spread > 1e-9].T / spread[spread > 1e-9]
-        whiten = np.column_stack([whiten, np.zeros(Z.shape[1])])  # never without a column
-        model = logistic_regression(1e-10, solver="newton-cholesky", tol=1e-11, warm_start=True)
-        data = (Z - problem.mean[:-1]) @ whiten, y, weight / weight.mean()
-        if (
-            np.bincount(y[::32], weight[::32], y.max() + 1).min()
-            > 20 * whiten.shape[1] * weight.mean()
-        ):
-            model.fit(*(column[::32] for column in data))  # saves half of the steps on all rows
-        model.fit(*data)
-        coef = whiten @ model.coef_.T
-        intercept = model.intercept_ - problem.mean[:-1] @ coef
-        if F.ndim == 2:
+    @classmethod
+    def check_problem(cls, outcome: Outcome, n_models: int) -> None:
+        """It solves for all of its coefficients at once."""
+        if outcome.width > 1:
+            limits.check(
+                n_models * outcome.width**2,
+                limits.MULTINOMIAL_COEFFICIENTS,
+                'coefficients (models x classes x classes) for final_estimator="linear"',
+                'Use "nonnegative".',
+            )
+
+    def _solve(self, objective: Objective) -> Solution:
+        Z = objective.F.reshape(len(objective.F), -1)
+        coef, intercept = logistic_coefficients(Z, objective.y, objective.weight)
+        n_classes = len(self.classes_)
+        if n_classes == 2:
             self.coef_ = coef[:, 0]
-            return self.coef_, intercept[0]
+            return Solution(self.coef_, intercept[0])
+
         # A class that level one lacks gets no probability.
-        self.coef_, intercepts = np.zeros((Z.shape[1], F.shape[2])), np.full(F.shape[2], -1e3)
-        intercepts[model.classes_[0]] = 0
-        fitted = model.classes_[-len(intercept) :]
-        self.coef_[:, fitted], intercepts[fitted] = coef, intercept
-        self.coef_ = self.coef_.reshape(-1, F.shape[2], F.shape[2])
-        return np.linalg.norm(self.coef_, axis=(1, 2)), intercepts
+        all_coef = np.zeros((Z.shape[1], n_classes))
+        all_intercepts = np.full(n_classes, _NEVER)
+        scored = np.unique(objective.y)
+        if len(scored) == 2:  # a logistic regression scores the second class against the first
+            all_intercepts[scored[0]] = 0
+            scored = scored[1:]
+        all_coef[:, scored] = coef
+        all_intercepts[scored] = intercept
+        self.coef_ = all_coef.reshape(-1, n_classes, n_classes)
+        return Solution(np.linalg.norm(self.coef_, axis=(1, 2)), all_intercepts)
 
-    def _score(self, Z: np.ndarray) -> np.ndarray:
-        return Z @ self.coef_.reshape(-1, *self.coef_.shape[2:])
-
-    def _term(self, model: int, predictions: np.ndarray) -> np.ndarray:
+    def term(self, model: int, predictions: np.ndarray) -> np.ndarray:
         return np.dot(predictions, self.coef_[model])
 
-    def _link(self, score: np.ndarray) -> np.ndarray:
-        return _inverse_link(score)
+    def inverse_link(self, score: np.ndarray) -> np.ndarray:
+        return self._outcome().log_loss.inverse_link(score)
 
-    def _restrict(self, keep: np.ndarray) -> Self:
-        new = super()._restrict(keep)
+    def restricted_to(self, keep: np.ndarray) -> Self:
+        new = super().restricted_to(keep)
         new.coef_ = self.coef_[keep]
         return new
 
+    def _sum_of_terms(self, Z: np.ndarray) -> np.ndarray:
+        return Z @ self.coef_.reshape(-1, *self._outcome().shape)
 
-class NNLSRegressor(_NNLS, _Regressor):
+
+class NNLSRegressor(_Normalised, _Regressor):
     """``"nnls"``: non-negative least squares with no intercept, then normalised to sum 1."""
 
 
-class NNLSClassifier(_NNLS, _Classifier):
+class NNLSClassifier(_Normalised, _Classifier):
     """``"nnls"``: non-negative least squares on probabilities, then normalised to sum 1."""
 
 
@@ -357,19 +394,12 @@ class ConvexClassifier(_Convex, _Classifier):
     """``"convex"``: the least-squares optimum on the simplex, on probabilities."""
 
 
-class NNLogLikClassifier(_OnLogits):
+class NNLogLikClassifier(_Normalised, _OnLogits):
     """``"nnloglik"``: non-negative log loss on logits trimmed at 0.001, then normalised."""
 
-    def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
-        problem = LogLoss(F, y, weight, False)
-        return _normalised(problem.nonnegative()[0], problem)
 
-
-class ConvexLogLikClassifier(_OnLogits):
+class ConvexLogLikClassifier(_Convex, _OnLogits):
     """``"convex_loglik"``: the log-loss optimum on the simplex, on logits trimmed at 0.001."""
-
-    def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
-        return LogLoss(F, y, weight, False).convex()
 
 
 class AUCClassifier(_Classifier):
@@ -379,28 +409,13 @@ class AUCClassifier(_Classifier):
     weights, and so never ends below any of them.
     """
 
-    def _solve(self, F: np.ndarray, y: np.ndarray, weight: np.ndarray) -> _Fit:
-        if F.ndim == 3:
-            raise ValueError('"auc" needs two classes. Use final_estimator="nonnegative".')
-        positive, corners = y == 1, np.eye(F.shape[1])
+    @classmethod
+    def check_problem(cls, outcome: Outcome, n_models: int) -> None:
+        outcome.require_two_classes('final_estimator="auc"', 'Use "nonnegative".')
 
-        def auc(score: np.ndarray) -> float:
-            return round(auc_placements(score, positive, weight)[0], 12)
-
-        singles = np.array([auc(column) for column in F.T])
-        convex = SquaredError(F, y, weight, False).convex()[0]
-        starts = [corners[singles.argmax()], corners.mean(axis=0), convex]
-        promising = np.lexsort((-singles, -convex))[:24]
-        searched = []
-        for weights in starts if F.size < 2**16 else [max(starts, key=lambda w: auc(F @ w))]:
-            best = auc(F @ weights)
-            for step in (0.5, 0.25, 0.25, 0.1, 0.1, 0.05, 0.05, 0.02, 0.02, 0.01):
-                for move in (sign * step * corners[m] for m in promising for sign in (1, -1)):
-                    trial = np.maximum(weights + move, 0)
-                    if trial.any() and (value := auc(F @ (trial := trial / trial.sum()))) > best:
-                        weights, best = trial, value
-            searched.append((best, weights))
-        return max(searched, key=lambda found: found[0])[1], 0
+    def _solve(self, objective: Objective) -> Solution:
+        self.check_problem(self._outcome(), objective.n_models)
+        return Solution(auc_weights(objective.F, objective.y, objective.weight))
 
 
 class BestRegressor(_Best, _Regressor):
@@ -445,15 +460,25 @@ class Logit(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return special.logit(np.clip(p, self.trim, 1 - self.trim))
 
 
-# For each name: its regressor, if it has one, and its classifier.
-_BY_NAME: dict[str, tuple[type[_Regressor] | None, type[_Classifier]]] = {
-    "nonnegative": (NonNegativeRegressor, NonNegativeClassifier),
-    "linear": (LinearRegressor, LinearClassifier),
-    "nnls": (NNLSRegressor, NNLSClassifier),
-    "convex": (ConvexRegressor, ConvexClassifier),
-    "nnloglik": (None, NNLogLikClassifier),
-    "convex_loglik": (None, ConvexLogLikClassifier),
-    "auc": (None, AUCClassifier),
-    "best": (BestRegressor, BestClassifier),
-    "mean": (MeanRegressor, MeanClassifier),
+# What ``final_estimator`` may name, for each type of ensemble.
+NAMED_METALEARNERS: dict[str, dict[str, type[WeightedMetalearner]]] = {
+    "regressor": {
+        "nonnegative": NonNegativeRegressor,
+        "linear": LinearRegressor,
+        "nnls": NNLSRegressor,
+        "convex": ConvexRegressor,
+        "best": BestRegressor,
+        "mean": MeanRegressor,
+    },
+    "classifier": {
+        "nonnegative": NonNegativeClassifier,
+        "linear": LinearClassifier,
+        "nnls": NNLSClassifier,
+        "convex": ConvexClassifier,
+        "nnloglik": NNLogLikClassifier,
+        "convex_loglik": ConvexLogLikClassifier,
+        "auc": AUCClassifier,
+        "best": BestClassifier,
+        "mean": MeanClassifier,
+    },
 }

@@ -53,12 +53,6 @@ def check_level_one(rows: int, columns: int) -> None:
         )
 
 
-def check_multinomial(columns: int, n_classes: int) -> None:
-    """The "linear" metalearner solves for all of its coefficients at once."""
-    what = 'coefficients (models x classes x classes) for final_estimator="linear"'
-    check(columns * n_classes, MULTINOMIAL_COEFFICIENTS, what, 'Use "nonnegative".')
-
-
 def evaluation_rows(columns: int, row_cells: int, level_one_rows: int) -> int:
     """The most rows that `cross_validate` scores: their features and predictions are bounded."""
     fitting = min(

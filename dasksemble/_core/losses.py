@@ -1,49 +1,138 @@
-"""Losses of predictions: one value per row for regression and two classes, else one per class."""
+"""Losses, which give the risks of models and the objective of the metalearner.
+
+A prediction is a number or a probability; for more than two classes, one probability per class.
+A score is a prediction on the scale of the loss's link, where a metalearner adds models up.
+For a classifier, y holds class codes.
+"""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
+from scipy import special
 
 
-def trim_for(y: np.ndarray, weight: np.ndarray | None) -> float:
-    """A floor for probabilities that is far below the rarest class's share."""
-    counts = np.bincount(y, weight)
-    return float(1e-3 * counts[counts > 0].min() / counts.sum())
+class Loss(ABC):
+    """The cost of each row's prediction. Unless a subclass says otherwise, there is no link."""
+
+    @abstractmethod
+    def values(self, prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The loss of each row."""
+
+    def link(self, prediction: np.ndarray) -> np.ndarray:
+        """The score of a prediction."""
+        return prediction
+
+    def inverse_link(self, score: np.ndarray) -> np.ndarray:
+        """The prediction that a score stands for."""
+        return score
+
+    def values_at(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The loss of each row, given its score."""
+        return self.values(self.inverse_link(score), y)
+
+    def derivatives(
+        self, score: np.ndarray, y: np.ndarray, weight: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The first and second derivative of each row's weighted loss with respect to its score.
+
+        Newton's method needs them. A loss that has a solver of its own can leave them out.
+        """
+        raise NotImplementedError
+
+    def likelihood_ratio(self, risk: float, null_risk: float) -> float:
+        """The likelihood-ratio statistic, per row, of a model against the best constant."""
+        return 2 * (null_risk - risk)
+
+    def adapted_to(self, y: np.ndarray, weight: np.ndarray | None) -> Self:
+        """This loss, with any constant that depends on the data set for these rows."""
+        return self
+
+    def risks(self, Z: np.ndarray, y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+        """Each model's mean loss. Z is rows x models, or rows x models x classes."""
+        loss = self.adapted_to(y, weight)
+        by_model = Z.swapaxes(0, 1)
+        return np.array([np.average(loss.values(each, y), weights=weight) for each in by_model])
 
 
-def squared_errors(prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """For probabilities this is the Brier score."""
-    if prediction.ndim == 2:
-        return np.square(prediction - np.eye(prediction.shape[1])[y]).sum(axis=1)
-    return np.square(prediction - y)
+class SquaredError(Loss):
+    """For the probability of the second of two classes, this is the Brier score."""
+
+    def values(self, prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return np.square(prediction - y)
+
+    def likelihood_ratio(self, risk: float, null_risk: float) -> float:
+        return np.log(null_risk / risk)  # since the variance is estimated too
 
 
-def log_losses(prediction: np.ndarray, y: np.ndarray, trim: float) -> np.ndarray:
-    if prediction.ndim == 2:
-        return -np.log(np.maximum(prediction[np.arange(len(y)), y], trim))
-    return -np.log(np.maximum(np.where(y, prediction, 1 - prediction), trim))
+class BrierScore(Loss):
+    """The squared error of each class's probability, summed over the classes."""
+
+    def values(self, prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
+        indicators = np.eye(prediction.shape[1])[y]
+        return np.square(prediction - indicators).sum(axis=1)
 
 
-def risks(Z: np.ndarray, y: np.ndarray, weight: np.ndarray | None, classify: bool) -> np.ndarray:
-    """Each model's mean squared error or log loss. Z is rows x models (x classes)."""
-    trim = trim_for(y, weight) if classify else 0
-    columns = (Z[:, m] for m in range(Z.shape[1]))
-    losses = (log_losses(z, y, trim) if classify else squared_errors(z, y) for z in columns)
-    return np.array([np.average(loss, weights=weight) for loss in losses])
+@dataclass(frozen=True)
+class LogLoss(Loss):
+    """Minus the log of the probability of the true class.
 
-
-def auc_placements(
-    prediction: np.ndarray, positive: np.ndarray, weight: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """The AUC, and for each row the share of the other class that it is rightly ranked against.
-
-    Ties count one half.
+    Attributes
+    ----------
+    trim : a floor for probabilities, which keeps losses and scores finite.
     """
-    rank = np.unique(prediction, return_inverse=True)[1]
-    positives, negatives = (
-        np.bincount(rank, weight * positive),
-        np.bincount(rank, weight * ~positive),
-    )
-    below = (np.cumsum(negatives) - negatives / 2) / negatives.sum()
-    above = 1 - (np.cumsum(positives) - positives / 2) / positives.sum()
-    return float(positives @ below / positives.sum()), np.where(positive, below[rank], above[rank])
+
+    trim: float = 0.0
+
+    def adapted_to(self, y: np.ndarray, weight: np.ndarray | None) -> Self:
+        """The floor is a thousandth of the rarest class's share."""
+        counts = np.bincount(y, weight)
+        return self.trimmed_at(float(1e-3 * counts[counts > 0].min() / counts.sum()))
+
+    def trimmed_at(self, trim: float) -> Self:
+        return type(self)(trim)
+
+
+class LogisticLoss(LogLoss):
+    """Log loss for two classes. The score is the logit of the second."""
+
+    def values(self, prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
+        of_true_class = np.where(y, prediction, 1 - prediction)
+        return -np.log(np.maximum(of_true_class, self.trim))
+
+    def link(self, prediction: np.ndarray) -> np.ndarray:
+        p = np.clip(prediction, self.trim, 1 - self.trim)
+        return np.log(p / (1 - p))
+
+    def inverse_link(self, score: np.ndarray) -> np.ndarray:
+        return special.expit(score)
+
+    def values_at(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return -special.log_expit(np.where(y, score, -score))
+
+    def derivatives(
+        self, score: np.ndarray, y: np.ndarray, weight: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        p = special.expit(score)
+        q = special.expit(-score)  # 1 - p would round to zero
+        return weight * np.where(y, -q, p), weight * p * q
+
+
+class SoftmaxLoss(LogLoss):
+    """Log loss for more than two classes. The scores are log probabilities."""
+
+    def values(self, prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
+        of_true_class = prediction[np.arange(len(y)), y]
+        return -np.log(np.maximum(of_true_class, self.trim))
+
+    def link(self, prediction: np.ndarray) -> np.ndarray:
+        return np.log(np.clip(prediction, self.trim, 1))
+
+    def inverse_link(self, score: np.ndarray) -> np.ndarray:
+        return special.softmax(score, axis=1)
+
+    def values_at(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return special.logsumexp(score, axis=1) - score[np.arange(len(y)), y]

@@ -15,7 +15,7 @@ from dasksemble._core import limits
 from dasksemble._core.checks import is_count, is_option, require
 from dasksemble._learners.inspect import Ensemble, named
 from dasksemble._planning.subsets import is_clusterer
-from dasksemble.metalearners import _BY_NAME
+from dasksemble.metalearners import NAMED_METALEARNERS, WeightedMetalearner
 
 
 def is_splitter(cv: Any) -> bool:
@@ -113,11 +113,11 @@ def _check_estimator(estimator: Any, role: str, classify: bool) -> None:
 
 def check_final_estimator(final: Any, classify: bool, passthrough: bool) -> None:
     if isinstance(final, str):
-        names = [name for name, classes in _BY_NAME.items() if classes[classify]]
+        names = list(NAMED_METALEARNERS["classifier" if classify else "regressor"])
         require(final in names, "final_estimator", final, f"an estimator or one of {names}")
     else:
         _check_estimator(final, "final_estimator", classify)
-    if passthrough and (isinstance(final, str) or hasattr(final, "_term")):
+    if passthrough and isinstance(final, str | WeightedMetalearner):
         raise ValueError(
             "passthrough=True hands the features to the metalearner, and the named ones only "
             "weigh models. Pass a scikit-learn estimator as final_estimator."

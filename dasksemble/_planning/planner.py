@@ -18,6 +18,7 @@ from dasksemble._core.columns.kinds import decide
 from dasksemble._core.columns.parsing import Reading
 from dasksemble._core.columns.survey import Surveys, survey
 from dasksemble._core.filters import RowFilter, all_of, matches, only
+from dasksemble._core.outcomes import Classes, Continuous
 from dasksemble._core.rows import Rows
 from dasksemble._core.seeds import derive_seed, draw_seed
 from dasksemble._data.census import Census
@@ -45,6 +46,7 @@ from dasksemble._planning.subsets import Clusters, Leaves, Subset, is_clusterer,
 from dasksemble._planning.validation import Fold, column_folds, given_folds, splitter_folds
 from dasksemble.encoding import TableEncoder
 from dasksemble.library import default_library
+from dasksemble.metalearners import NAMED_METALEARNERS
 
 
 @dataclass(frozen=True)
@@ -157,8 +159,10 @@ class Planner:
             rarest = census.class_shares.min() if n_classes else 1
             limit = limits.auto_level_one_rows(columns, 8 * (census.schema.width or 1), rarest)
             limit = self._settled(limit, "level_one_rows", seed, scope.path, len(subsets))
-        if is_option(ensemble.final_estimator, "linear") and n_classes > 2:
-            limits.check_multinomial(columns, n_classes)
+        if isinstance(final_estimator := ensemble.final_estimator, str):
+            outcome = Continuous() if census.classes is None else Classes.of(census.classes)
+            named = NAMED_METALEARNERS[outcome.estimator_type][final_estimator]
+            named.check_problem(outcome, len(members))
         folds, final, validated = self._folds(ensemble.cv, scope, deal, limit)
         rows = census.n * scope.share * validated
         self._check_level_one(int(min(rows, limit)), columns)
@@ -237,8 +241,6 @@ class Planner:
         weighted = "sample_weight" in self.table.arguments
         others = [] if isinstance(final, str) else [("final_estimator", final)]
         check_learners(learners + others, census.classes, weighted)
-        if is_option(final, "auc") and len(census.class_shares) > 2:
-            raise ValueError('final_estimator="auc" needs two classes. Use "nonnegative".')
         return [(name, self._with_readings(learner)) for name, learner in learners]
 
     def _subsets(self, ensemble: Any, scope: Scope) -> tuple[list[Subset], Deal]:

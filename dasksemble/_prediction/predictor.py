@@ -25,7 +25,7 @@ from dasksemble._execution.scheduler import local_cores, run_on_threads
 from dasksemble._learners.inspect import FORESTS
 from dasksemble._learners.predicting import Models, clipped, public_prediction
 from dasksemble.leafwise import Leafwise
-from dasksemble.metalearners import _Weighted
+from dasksemble.metalearners import WeightedMetalearner
 from dasksemble.scaling import Scaled
 
 _BATCH_ROWS = 2**16
@@ -113,7 +113,7 @@ class Predictor:
         return clipped(prediction, self.bounds)
 
     def value(self, X: Any) -> np.ndarray:
-        if not (isinstance(self.final, _Weighted) and X.shape[0]):
+        if not (isinstance(self.final, WeightedMetalearner) and X.shape[0]):
             return self.combine(self.transform(X), X)
         # A running sum: no rows x models matrix is formed.
         numbers, models, collapsed = self._weighted
@@ -121,8 +121,8 @@ class Predictor:
         if (linear := models.scores(X, collapsed)) is not None:
             total, skip = total + linear[0], list(models.linear)
         for m, prediction in models.each(X, skip):
-            total = total + self.final._term(numbers[m], prediction)
-        return self._clip(self.final._link(total))
+            total = total + self.final.term(numbers[m], prediction)
+        return self._clip(self.final.inverse_link(np.asarray(total)))
 
     def probabilities(self, X: Any) -> np.ndarray:
         p = self.value(X)

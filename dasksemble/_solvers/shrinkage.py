@@ -1,136 +1,155 @@
-"""Non-negative weights for many subsets, shrunk toward each learner's common weight.
+"""Shrink non-negative weights, where the plain solution would follow noise.
 
-With many subsets the plain solution keeps a handful of models and so discards most of the data.
+With many subsets, it keeps a handful of models and so discards most of the data. With few rows,
+it takes luck for skill.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import TypeAlias
+
 import numpy as np
 
-from dasksemble._solvers.exact import LogLoss, SquaredError, weighted_sum
+from dasksemble._solvers.objective import Objective
+from dasksemble._solvers.problem import Problem, Shrinkage, Solution, weighted_sum
 
 _STRENGTHS = (30.0, 3.0, 0.3)
 _MOST_FREE_WEIGHTS = 1024  # past this, a pool's models always share one weight
 _OUTLIER_DEVIATIONS = 10
+_MAD_TO_STANDARD_DEVIATION = 1.4826
 _HALF_EVIDENCE = 8  # with a likelihood-ratio statistic of this size, half of a solution is kept
 
-Fit = tuple[np.ndarray, np.ndarray]
+
+def toward_constant(objective: Objective, solution: Solution) -> Solution:
+    """Pull a solution toward the best constant, as far as its skill may be due to chance."""
+    constant = objective.best_constant()
+    risk, null_risk = objective.risk(solution), objective.risk(constant)
+    if not 0 < risk < null_risk:
+        return solution
+    weight = objective.weight
+    effective_rows = weight.sum() ** 2 / (weight @ weight)
+    evidence = effective_rows * objective.loss.likelihood_ratio(risk, null_risk)
+    kept = 1 / (1 + (_HALF_EVIDENCE / evidence) ** 2)
+    intercept = kept * solution.intercept + (1 - kept) * constant.intercept
+    return Solution(kept * solution.weights, intercept)
 
 
-def _sound(risk: np.ndarray, pools: np.ndarray) -> np.ndarray:
-    """The models whose risk is not far above that of the rest of their pool."""
-    keep = np.ones(len(risk), dtype=bool)
+class _Candidates:
+    """Solutions on some rows. The methods go from the most constrained to the free one.
+
+    Parameters
+    ----------
+    pools : the pool of each model.
+    is_sound : the models that take part, in all but the free solution.
+    """
+
+    def __init__(self, objective: Objective, pools: np.ndarray, is_sound: np.ndarray) -> None:
+        self.objective = objective
+        self.pools = pools
+        self.is_sound = is_sound
+        is_member = (np.unique(pools)[:, None] == pools) & is_sound
+        self.averaging = is_member / is_member.sum(axis=1, keepdims=True)  # pools x models
+
+    @cached_property
+    def _pool_means(self) -> Objective:
+        means = [weighted_sum(self.objective.F, weights) for weights in self.averaging]
+        return self.objective.with_scores(np.stack(means, axis=1))
+
+    @cached_property
+    def _sound_models(self) -> Problem:
+        sound = self.objective.with_scores(self.objective.F[:, self.is_sound])
+        return sound.problem(intercept=True)
+
+    def constant(self) -> Solution:
+        return self.objective.best_constant()
+
+    def mean(self) -> Solution:
+        """A convex combination of the pools' means."""
+        weights, intercept = self._pool_means.problem(intercept=False).convex()
+        return Solution(weights @ self.averaging, intercept)
+
+    def pooled(self) -> Solution:
+        """One weight for each pool, and an intercept."""
+        weights, intercept = self._pool_means.problem(intercept=True).nonnegative()
+        return Solution(weights @ self.averaging, intercept)
+
+    def shrunk(self, strength: float) -> Solution:
+        """One weight for each model, pulled toward that of its pool."""
+        solution = self._sound_models.nonnegative(Shrinkage(self.pools[self.is_sound], strength))
+        weights = np.zeros(self.objective.n_models)
+        weights[self.is_sound] = solution.weights
+        return Solution(weights, solution.intercept)
+
+    def free(self) -> Solution:
+        return self.objective.problem(intercept=True).nonnegative()
+
+
+_Method: TypeAlias = Callable[[_Candidates], Solution]
+
+
+def toward_pool_means(objective: Objective, pools: np.ndarray) -> Solution:
+    """Shrink the weights of each pool of models toward one common weight.
+
+    Each amount of shrinkage is validated on two halves of the rows. The choice is the strongest
+    that is within two standard errors of the best.
+    """
+    is_sound = _sound_models(objective, pools)
+    on_all_rows = _Candidates(objective, pools, is_sound)
+    # Rows alternate in the order of y, so that both halves have every class.
+    order = np.argsort(objective.y, kind="stable")
+    order = order[objective.weight[order] > 0]
+    if len(order) < 4:
+        return on_all_rows.mean()
+    first = _Candidates(objective.take(np.sort(order[0::2])), pools, is_sound)
+    second = _Candidates(objective.take(np.sort(order[1::2])), pools, is_sound)
+
+    losses = _validated_methods(first, second)
+    best = min(losses.values(), key=np.sum)
+    chosen = next(method for method, own in losses.items() if not _is_clearly_worse(own, best))
+    return chosen(on_all_rows)
+
+
+def _validated_methods(first: _Candidates, second: _Candidates) -> dict[_Method, np.ndarray]:
+    """The methods worth trying, most constrained first, each with its held-out losses."""
+
+    def held_out(method: _Method) -> np.ndarray:
+        pairs = [(first, second.objective), (second, first.objective)]
+        return np.concatenate([test.weight * test.losses(method(train)) for train, test in pairs])
+
+    losses: dict[_Method, np.ndarray] = {}
+    # The plain mean keeps the models' noise whole, so it has to show some skill first.
+    of_mean = held_out(_Candidates.mean)
+    if _is_clearly_worse(held_out(_Candidates.constant), of_mean):
+        losses[_Candidates.mean] = of_mean
+    previous = losses[_Candidates.pooled] = held_out(_Candidates.pooled)
+    if first.objective.n_models > _MOST_FREE_WEIGHTS:
+        return losses
+    for strength in _STRENGTHS:
+        method = partial(_Candidates.shrunk, strength=strength)
+        losses[method] = held_out(method)
+        if losses[method].sum() >= previous.sum():
+            break
+        previous = losses[method]
+    losses[_Candidates.free] = held_out(_Candidates.free)
+    return losses
+
+
+def _is_clearly_worse(losses: np.ndarray, rival: np.ndarray) -> bool:
+    """Whether the mean loss exceeds the rival's, on the same rows, by two standard errors."""
+    excess = losses - rival
+    return excess.mean() > 2 * excess.std() / len(excess) ** 0.5
+
+
+def _sound_models(objective: Objective, pools: np.ndarray) -> np.ndarray:
+    """Whether each model's risk is not far above that of the rest of its pool."""
+    by_model = objective.F.swapaxes(0, 1)
+    risk = np.array([objective.weight @ objective.loss.values_at(f, objective.y) for f in by_model])
+    is_sound = np.ones(len(risk), dtype=bool)
     for pool in np.unique(pools):
         members = pools == pool
-        middle = np.median(risk[members])
-        deviation = 1.4826 * np.median(np.abs(risk[members] - middle))
-        keep[members] = risk[members] <= middle + _OUTLIER_DEVIATIONS * deviation
-    return keep
-
-
-def _constant(
-    loss: type[SquaredError | LogLoss], F: np.ndarray, y: np.ndarray, weight: np.ndarray
-) -> np.ndarray:
-    """The best intercept with no model."""
-    return loss(F[:, :1] * 0, y, weight, True).nonnegative()[1]
-
-
-def toward_constant(
-    loss: type[SquaredError | LogLoss], F: np.ndarray, y: np.ndarray, weight: np.ndarray, fit: Fit
-) -> Fit:
-    """Pull a solution toward the best constant, as far as its skill may be due to chance."""
-    weights, intercept = fit
-    constant, score = _constant(loss, F, y, weight), weighted_sum(F, weights)
-    with_models, without = (
-        np.average(loss.losses(each, y), weights=weight)
-        for each in (score + intercept, score * 0 + constant)
-    )
-    if not 0 < with_models < without:
-        return fit
-    rows = weight.sum() ** 2 / (weight @ weight)
-    gain = 2 * (without - with_models) if loss is LogLoss else np.log(without / with_models)
-    evidence = rows * gain  # the likelihood-ratio statistic
-    kept = 1 / (1 + (_HALF_EVIDENCE / evidence) ** 2)
-    return kept * weights, kept * intercept + (1 - kept) * constant
-
-
-class _Path:
-    """Solutions on some rows, from the most constrained to the free one."""
-
-    def __init__(
-        self,
-        loss: type[SquaredError | LogLoss],
-        data: tuple[np.ndarray, np.ndarray, np.ndarray],
-        pools: np.ndarray,
-        sound: np.ndarray,
-    ) -> None:
-        self.loss, self.data, self.pools, self.sound = loss, data, pools, sound
-        members = (np.unique(pools)[:, None] == pools) & sound
-        self.means = members / members.sum(axis=1, keepdims=True)
-        self._full: SquaredError | LogLoss | None = None
-
-    def solve(self, step: str | float) -> Fit:
-        F, y, weight = self.data
-        if step == "constant":
-            return np.zeros(F.shape[1]), _constant(self.loss, F, y, weight)
-        if step in ("mean", "pooled"):
-            pooled = np.stack([weighted_sum(F, mean) for mean in self.means], axis=1)
-            problem = self.loss(pooled, y, weight, step == "pooled")
-            weights, intercept = problem.nonnegative() if step == "pooled" else problem.convex()
-            return weights @ self.means, intercept
-        if step == "free":
-            return self.loss(F, y, weight, True).nonnegative()
-        self._full = self._full or self.loss(F[:, self.sound], y, weight, True)
-        weights = np.zeros(F.shape[1])
-        weights[self.sound], intercept = self._full.nonnegative(self.pools[self.sound], float(step))
-        return weights, intercept
-
-
-def shrunk_weights(
-    loss: type[SquaredError | LogLoss],
-    F: np.ndarray,
-    y: np.ndarray,
-    weight: np.ndarray,
-    pools: np.ndarray,
-) -> Fit:
-    """Validate each amount of shrinkage on two halves of the rows, and take the strongest
-    that is within two standard errors of the best."""
-    risk = np.array([weight @ loss.losses(F[:, m], y) for m in range(F.shape[1])])
-    sound = _sound(risk, pools)
-    whole = _Path(loss, (F, y, weight), pools, sound)
-    # Alternate within sorted targets, so that both halves have every class.
-    order = np.argsort(y, kind="stable")
-    order = order[weight[order] > 0]
-    if len(order) < 4:
-        return whole.solve("mean")
-    halves = np.sort(order[::2]), np.sort(order[1::2])
-    paths = [_Path(loss, (F[rows], y[rows], weight[rows]), pools, sound) for rows in halves]
-
-    def held_out(step: str | float) -> np.ndarray:
-        losses = []
-        for path, other in zip(paths, paths[::-1], strict=True):
-            (weights, intercept), (F, y, weight) = path.solve(step), other.data
-            losses.append(weight * loss.losses(weighted_sum(F, weights) + intercept, y))
-        return np.concatenate(losses)
-
-    tried: dict[str | float, np.ndarray] = {step: held_out(step) for step in ("mean", "pooled")}
-    # The plain mean keeps the models' noise whole, so it has to show some skill first.
-    skill = held_out("constant") - tried["mean"]
-    if skill.mean() <= _margin(skill):
-        del tried["mean"]
-    if F.shape[1] <= _MOST_FREE_WEIGHTS:
-        previous = tried["pooled"]
-        for strength in _STRENGTHS:
-            tried[strength] = held_out(strength)
-            if tried[strength].sum() >= previous.sum():
-                break
-            previous = tried[strength]
-        tried["free"] = held_out("free")
-    best = min(tried.values(), key=np.sum)
-    excess = {step: losses - best for step, losses in tried.items()}
-    return whole.solve(next(step for step, e in excess.items() if e.mean() <= _margin(e)))
-
-
-def _margin(differences: np.ndarray) -> float:
-    """Two standard errors of their mean."""
-    return 2 * differences.std() / len(differences) ** 0.5
+        median = np.median(risk[members])
+        deviation = _MAD_TO_STANDARD_DEVIATION * np.median(np.abs(risk[members] - median))
+        is_sound[members] = risk[members] <= median + _OUTLIER_DEVIATIONS * deviation
+    return is_sound

@@ -13,7 +13,7 @@ from sklearn.base import is_classifier
 
 from dasksemble._core.arrays import take
 from dasksemble._core.filters import RowFilter, all_of
-from dasksemble._core.losses import risks
+from dasksemble._core.outcomes import Classes, Continuous
 from dasksemble._core.rows import DeferredRows, Rows
 from dasksemble._core.schema import Schema
 from dasksemble._core.stored import PICKLE_FORMAT
@@ -109,7 +109,9 @@ def combine(
         columns=columns,
         copy=False,
     )
-    risk = risks(Z, targets["y"], targets.get("sample_weight"), settings.classes is not None)
+    risk = (Continuous() if settings.classes is None else Classes.of(settings.classes)).loss.risks(
+        Z, targets["y"], targets.get("sample_weight")
+    )
     ensemble.cv_risk_ = pd.Series(risk, index=names, name="risk")
     with settings.active():
         fit_metalearner(ensemble, features, leafwise)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dasksemble._core.losses import risks
+from dasksemble._core.outcomes import Classes, Continuous
 from dasksemble._core.rows import Rows
 from dasksemble._learners.fitting import fit_learner
 from dasksemble._learners.seeds import seeded
@@ -18,7 +18,12 @@ from dasksemble._planning.subsets import Leaves
 from dasksemble._prediction.predictor import metalearner_input
 from dasksemble.leafwise import Leafwise
 from dasksemble.library import SMALL_ROWS
-from dasksemble.metalearners import _BY_NAME, NonNegativeClassifier, NonNegativeRegressor, _Weighted
+from dasksemble.metalearners import (
+    NAMED_METALEARNERS,
+    NonNegativeClassifier,
+    NonNegativeRegressor,
+    WeightedMetalearner,
+)
 
 _MANY_SUBSETS = 16  # past this, the default metalearner shrinks each learner's weights
 _ROWS_PER_WEIGHT = 10
@@ -28,18 +33,16 @@ def _fit(
     final: Any, rows: Rows, classes: np.ndarray | None, seed: int, **shrinkage: Any
 ) -> tuple[Any, np.ndarray | None]:
     """The fitted metalearner, and the class code of each column that it predicts."""
+    outcome = Continuous() if classes is None else Classes.of(classes)
     if isinstance(final, str):
-        final = _BY_NAME[final][classes is not None]()  # type: ignore[misc]
+        final = NAMED_METALEARNERS[outcome.estimator_type][final]()
         if isinstance(final, NonNegativeRegressor | NonNegativeClassifier):
             final.set_params(**shrinkage)
     else:
         final = seeded(final, seed, "final_estimator")
-    if not isinstance(final, _Weighted):
+    if not isinstance(final, WeightedMetalearner):
         return fit_learner(final, copy.deepcopy(rows), classes)
-    if classes is None:
-        return final.fit(rows.X, rows.y, rows.weight), None
-    final.set_params(classes=classes).fit(rows.X, classes[rows.y], rows.weight)
-    return final, np.arange(len(classes))
+    return final.fit_level_one(rows, outcome), outcome.class_codes
 
 
 def fit_metalearner(ensemble: Any, features: Any = None, leafwise: Leafwise | None = None) -> None:
@@ -60,7 +63,7 @@ def fit_metalearner(ensemble: Any, features: Any = None, leafwise: Leafwise | No
             pools=_pools(ensemble),
             cautious=state["is_built_in"],
         )
-    if isinstance(final, _Weighted):
+    if isinstance(final, WeightedMetalearner):
         ensemble.weights_ = pd.Series(final.weights_, index=models.index, name="weight")
         ensemble.intercept_ = final.intercept_
     ensemble.final_estimator_ = final
@@ -130,7 +133,9 @@ def best_subtree(
             )
             for train, test in (halves[::-1], halves)
         ]
-        return risks(np.concatenate(held_out)[:, None], whole.y, whole.weight, bool(n_classes))[0]
+        return (Continuous() if classes is None else Classes.of(classes)).loss.risks(
+            np.concatenate(held_out)[:, None], whole.y, whole.weight
+        )[0]
 
     trees = [
         Leafwise(leaves.router, {leaf: node for node in nodes for leaf in leaves.below[node]}, {})

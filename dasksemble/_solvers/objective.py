@@ -1,0 +1,58 @@
+"""A loss on some rows of level one, and the solver that suits it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dasksemble._core.losses import BrierScore, Loss, SoftmaxLoss, SquaredError
+from dasksemble._solvers.least_squares import LeastSquares, least_squares_on_indicators
+from dasksemble._solvers.newton import Newton, SoftmaxNewton
+from dasksemble._solvers.problem import Problem, Solution
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The weighted loss of the models' scores F, as predictions of y."""
+
+    loss: Loss
+    F: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+
+    @property
+    def n_models(self) -> int:
+        return self.F.shape[1]
+
+    def problem(self, intercept: bool) -> Problem:
+        """Set up the solver, for a sum of the models with or without an intercept."""
+        data = self.F, self.y, self.weight, intercept
+        match self.loss:
+            case SquaredError():
+                return LeastSquares(*data)
+            case BrierScore():
+                return least_squares_on_indicators(*data)
+            case SoftmaxLoss():
+                return SoftmaxNewton(self.loss, *data)
+        return Newton(self.loss, *data)
+
+    def best_constant(self) -> Solution:
+        """The best intercept, with no weight on any model."""
+        no_model = self.with_scores(np.zeros_like(self.F[:, :1]))
+        intercept = no_model.problem(intercept=True).nonnegative().intercept
+        return Solution(np.zeros(self.n_models), intercept)
+
+    def losses(self, solution: Solution) -> np.ndarray:
+        """The loss of each row."""
+        return self.loss.values_at(solution.score(self.F), self.y)
+
+    def risk(self, solution: Solution) -> float:
+        return np.average(self.losses(solution), weights=self.weight)
+
+    def with_scores(self, F: np.ndarray) -> Objective:
+        """The same rows, with other models."""
+        return replace(self, F=F)
+
+    def take(self, rows: np.ndarray) -> Objective:
+        return Objective(self.loss, self.F[rows], self.y[rows], self.weight[rows])
