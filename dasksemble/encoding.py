@@ -29,7 +29,7 @@ _TFIDF_SCALE = 3  # rows of length 1 would suffer too much from the penalty that
 _WILD = 1e6  # times a column's usual spread; beside such a value, single precision loses the rest
 _LARGEST = 1e150  # its square is finite
 
-Table: TypeAlias = pd.DataFrame | np.ndarray
+_Table: TypeAlias = pd.DataFrame | np.ndarray
 
 
 def _date_parts(dates: np.ndarray) -> Iterator[np.ndarray]:
@@ -152,7 +152,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             is_implied = len(levels) <= 2 and own.min() == 0
             self.indicators_.append(np.arange(int(is_implied), min(len(levels), FEW_LEVELS)))
 
-    def _conform(self, X: Any) -> Table:
+    def _conform(self, X: Any) -> _Table:
         """X with the training columns in their order: by name if it has them, else by position."""
         names = list(self.readings_)
         if hasattr(X, "columns"):
@@ -170,13 +170,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             raise ValueError(f"X has the shape {X.shape}, but needs {len(names)} columns.")
         return X
 
-    def _columns(self, X: Table, *kinds: str) -> Iterator[tuple[Hashable, pd.Series]]:
+    def _columns(self, X: _Table, *kinds: str) -> Iterator[tuple[Hashable, pd.Series]]:
         """The name and values of each column of these kinds."""
         for i, (name, kind) in enumerate(self.kinds_.items()):
             if kind in kinds:
                 yield name, X.iloc[:, i] if isinstance(X, pd.DataFrame) else pd.Series(X[:, i])
 
-    def _numbers(self, X: Table) -> np.ndarray:
+    def _numbers(self, X: _Table) -> np.ndarray:
         """All that is not a category, with NaN for what is missing."""
         is_plain = all(r["kind"] == "number" and not r.get("unit") for r in self.readings_.values())
         matrix = as_matrix(X) if is_plain else None
@@ -201,7 +201,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             counter = CountVectorizer(token_pattern=_WORD, vocabulary=words, binary=True)
             yield counter.transform(_documents(name, column)).toarray()
 
-    def _codes(self, X: Table) -> list[np.ndarray]:
+    def _codes(self, X: _Table) -> list[np.ndarray]:
         return [
             parsing.read_levels(name, column, self.levels_[name])
             for name, column in self._columns(X, "category", "text")
@@ -225,7 +225,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         columns = [*numbers.T, *categoricals]
         return pd.DataFrame({f"x{i}": column for i, column in enumerate(columns)})
 
-    def _dense(self, X: Table, numbers: np.ndarray, codes: list[np.ndarray]) -> Any:
+    def _dense(self, X: _Table, numbers: np.ndarray, codes: list[np.ndarray]) -> Any:
         missing = np.isnan(numbers)
         scaled = (np.clip(numbers, self.low_, self.high_) - self.median_) / self.scale_
         scaled[missing] = 0
@@ -334,7 +334,7 @@ class SparseTableEncoder(TableEncoder):
     def _as_values(numbers: np.ndarray, codes: list[np.ndarray]) -> list[np.ndarray]:
         return [*numbers.T, *(np.where(own < 0, np.nan, own) for own in codes)]
 
-    def _dense(self, X: Table, numbers: np.ndarray, codes: list[np.ndarray]) -> Any:
+    def _dense(self, X: _Table, numbers: np.ndarray, codes: list[np.ndarray]) -> Any:
         dense, columns = super()._dense(X, numbers, codes), self._as_values(numbers, codes)
         wide = [
             _one_hot(pd.Index(values).get_indexer(columns[i]), len(values))

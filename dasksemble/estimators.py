@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-import os
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -15,11 +14,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, get_tags
 
 from dasksemble import _engine
+from dasksemble._core.ensemble import Ensemble, Subsemble
 from dasksemble._core.outcomes import Classes, Continuous
 from dasksemble._core.stored import upgraded
 from dasksemble._data.collections import by_rows, is_lazy
 from dasksemble._html import ensemble_view, unfitted_view
-from dasksemble._learners.inspect import Ensemble, check_learners, named
+from dasksemble._learners.fitting import check_can_fit
+from dasksemble._learners.naming import named_learners
 from dasksemble._planning.parameters import check_final_estimator
 from dasksemble._prediction.predictor import Predictor, predictor_of
 from dasksemble._prediction.scoring import score
@@ -36,17 +37,6 @@ class _WithOutput(TransformerMixin):
 
 @dataclass(eq=False, repr=False)
 class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    estimators: Any = None
-    _: KW_ONLY
-    final_estimator: Any = "nonnegative"
-    cv: Any = "auto"
-    level_one_rows: int | str | None = "auto"
-    passthrough: bool = False
-    on_error: str = "raise"
-    checkpoint: str | os.PathLike[str] | None = None
-    random_state: Any = None
-    verbose: bool | str = "auto"
-
     def _fit(self, X: Any, **arguments: Any) -> Self:
         fitted = _engine.fit(self, X, arguments)
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -116,13 +106,13 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
             )
         classes = getattr(self, "classes_", None)
         check_final_estimator(final_estimator, classes is not None, False)
+        outcome = Continuous() if classes is None else Classes.of(classes)
         if isinstance(final_estimator, str):
-            outcome = Continuous() if classes is None else Classes.of(classes)
             kind = NAMED_METALEARNERS[outcome.estimator_type][final_estimator]
             kind.check_problem(outcome, len(self.estimators_))
         else:
             weighted = "sample_weight" in self._fitted["targets"]
-            check_learners([("final_estimator", final_estimator)], classes, weighted)
+            check_can_fit("final_estimator", final_estimator, outcome, weighted)
         new.final_estimator = final_estimator
         for name in ("weights_", "intercept_"):
             new.__dict__.pop(name, None)
@@ -160,7 +150,7 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         return np.array(self.level_one_.columns, dtype=object)
 
     def _learners(self) -> list[tuple[str, Any]]:
-        pairs = named(self.estimators)
+        pairs = named_learners(self.estimators)
         return pairs if all(hasattr(learner, "get_params") for _, learner in pairs) else []
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -218,10 +208,7 @@ class _Classifier(ClassifierMixin, _Stack):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _Subsemble(_Stack):
-    subsets: Any = "auto"
-    assignment: str = "crossprod"
-
+class _Subsemble(_Stack, Subsemble):
     def fit(
         self,
         X: Any,

@@ -13,13 +13,13 @@ from sklearn.base import is_classifier
 from dasksemble import _engine
 from dasksemble._core import limits
 from dasksemble._core.checks import is_count, require
+from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.filters import all_of
 from dasksemble._core.outcomes import Classes, TwoClasses
 from dasksemble._core.rows import Rows
-from dasksemble._data.collections import Key
+from dasksemble._execution.graph import Key
 from dasksemble._graph.algorithm import Builder
 from dasksemble._html import evaluation_view
-from dasksemble._learners.inspect import Ensemble
 from dasksemble._planning.parameters import is_splitter
 from dasksemble._planning.planner import Planner, Scope
 from dasksemble._planning.validation import Fold
@@ -144,8 +144,8 @@ def cross_validate(
     if taken := set(_RESERVED) & set(names):
         raise ValueError(f"Rename the learner {taken.pop()!r}: the result has a row of that name.")
     columns = len(names) * (1 if census.classes is None else len(census.classes) - 1)
-    limit = limits.evaluation_rows(columns, census.row_cells, plan.level_one_rows)
-    sample = planner.sample(Scope(seed), "outer/sample", limit / census.n)
+    limit = limits.evaluation_rows(columns, census.row_values, plan.level_one_rows)
+    sample = planner.sample(Scope(seed), "outer/sample", limit / census.n_rows)
     folds = [Fold(f.name, f.train, all_of(f.test, sample)) for f in folds]
 
     def build(builder: Builder) -> list[Key]:

@@ -15,7 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer, SplineTransformer, StandardScaler
 
 from dasksemble._core.penalties import logistic_regression
-from dasksemble._learners.inspect import fresh, named
+from dasksemble._learners.inspection import unfitted_copy
+from dasksemble._learners.naming import named_learners
 from dasksemble.encoding import RelevanceScaler, SparseTableEncoder, TableEncoder, TextEncoder
 from dasksemble.network import NetworkClassifier, NetworkRegressor
 from dasksemble.scaling import ScaledClassifier, ScaledRegressor
@@ -42,11 +43,13 @@ def expand_grid(
     >>> [name for name, _ in expand_grid(Ridge(), {"alpha": [1, 10]})]
     ['ridge(alpha=1)', 'ridge(alpha=10)']
     """
-    stem = name or named(estimator)[0][0]
+    stem = name or named_learners(estimator)[0][0]
     candidates = []
     for point in ParameterGrid(grid):
         label = ", ".join(f"{key}={value}" for key, value in point.items()).replace("__", ".")
-        candidates.append((f"{stem}({label})", fresh(fresh(estimator).set_params(**point))))
+        candidates.append(
+            (f"{stem}({label})", unfitted_copy(unfitted_copy(estimator).set_params(**point)))
+        )
     return candidates
 
 
@@ -163,5 +166,6 @@ def default_library(
             ranks = [QuantileTransformer(n_quantiles=50), StandardScaler()]
             steps["network"] = [*screen, *ranks, network(epochs, alpha)]
     return [
-        (name, fresh(make_pipeline(*front, scaled(last)))) for name, (*front, last) in steps.items()
+        (name, unfitted_copy(make_pipeline(*front, scaled(last))))
+        for name, (*front, last) in steps.items()
     ]

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.rows import Rows
-from dasksemble._learners.inspect import Ensemble
 from dasksemble.auc import half_width
 from dasksemble.evaluation import CrossValidation, risk_by_fold
 

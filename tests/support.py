@@ -22,6 +22,9 @@ from dasksemble import (
     SuperLearnerRegressor,
     cross_validate,
 )
+from dasksemble._core.models import Model
+from dasksemble._core.outcomes import Classes, Continuous
+from dasksemble._learners.predicting import ModelGroup
 
 ROOT = Path(__file__).parent.parent
 KINDS = ["numpy", "pandas", "dask_array", "dask_frame"]
@@ -181,3 +184,13 @@ class Job:
         if self.fits:
             return model.fit(X, y, **arguments).level_one_.to_numpy()
         return cross_validate(model, X, y, cv=2, **arguments).predictions.to_numpy()
+
+
+def group_of(estimator):
+    """A fitted estimator as an ensemble predicts with it: through a kernel, if one takes it."""
+    outcome = Classes.of(estimator.classes_) if is_classifier(estimator) else Continuous()
+    return ModelGroup([Model(estimator, outcome.class_codes)], outcome)
+
+
+def is_packed(group):
+    return getattr(group.predictors[0], "packed", None) is not None

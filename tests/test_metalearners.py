@@ -84,12 +84,14 @@ def test_linear_equals_scikit_learn(k):
         assert_allclose(M.LinearRegressor().fit(Z, y, weight).predict(Z), expected)
 
 
-@pytest.mark.parametrize("name", [name for name in M._BY_NAME if name != "auc"])
+@pytest.mark.parametrize(
+    "name", [name for name in M.NAMED_METALEARNERS["classifier"] if name != "auc"]
+)
 @pytest.mark.parametrize("k", [2, 3])
 def test_weights_equal_repeated_rows_and_the_ensemble_agrees(name, k):
     Z, y, weight = level_one(1, 3, k)
     Z, counts = Z.reshape(len(Z), -1), (weight * 2).astype(int)
-    kind = M._BY_NAME[name][1]
+    kind = M.NAMED_METALEARNERS["classifier"][name]
     weighted = kind(list(range(k))).fit(Z, y, counts).predict_proba(Z)
     repeated = kind(list(range(k))).fit(Z.repeat(counts, 0), y.repeat(counts)).predict_proba(Z)
     assert_allclose(weighted, repeated, atol=1e-6)
@@ -109,10 +111,12 @@ def test_auc_is_never_below_the_best_column(seed):
     assert model.weights_.min() >= 0 and model.weights_.sum() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("name", list(M._BY_NAME))
+@pytest.mark.parametrize("name", list(M.NAMED_METALEARNERS["classifier"]))
 def test_weights_stay_finite_under_separation(name):
     y = np.arange(40) % 2
-    model = M._BY_NAME[name][1]().fit(np.column_stack([y, y * 0.2 + 0.4, 1 - y]), y)
+    model = M.NAMED_METALEARNERS["classifier"][name]().fit(
+        np.column_stack([y, y * 0.2 + 0.4, 1 - y]), y
+    )
     assert np.isfinite(model.weights_).all() and np.abs(model.weights_).max() < 1000
 
 

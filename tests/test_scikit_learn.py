@@ -19,7 +19,7 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dasksemble import SubsembleRegressor, SuperLearnerRegressor, metalearners
-from dasksemble._learners.inspect import Ensemble
+from dasksemble._core.ensemble import Ensemble
 from tests.support import ESTIMATORS, Job, as_kind, frame, regression
 
 X, Y = regression()

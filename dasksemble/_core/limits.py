@@ -26,8 +26,8 @@ def check(count: int, limit: int, what: str, fix: str) -> None:
         raise ValueError(f"There are {count:,} {what}, and the limit is {limit:,}. {fix}")
 
 
-def auto_subsets(n: float, row_cells: float) -> int:
-    return min(max(2, math.ceil(n * row_cells / SUBSET_CELLS)), SUBSETS)
+def auto_subsets(n: float, row_values: float) -> int:
+    return min(max(2, math.ceil(n * row_values / SUBSET_CELLS)), SUBSETS)
 
 
 def auto_folds(effective_size: float) -> int | None:
@@ -53,9 +53,9 @@ def check_level_one(rows: int, columns: int) -> None:
         )
 
 
-def evaluation_rows(columns: int, row_cells: int, level_one_rows: int) -> int:
+def evaluation_rows(columns: int, row_values: int, level_one_rows: int) -> int:
     """The most rows that `cross_validate` scores: their features and predictions are bounded."""
     fitting = min(
-        2 * AUTO_LEVEL_ONE_BYTES // (8 * row_cells), AUTO_LEVEL_ONE_BYTES // (8 * columns)
+        2 * AUTO_LEVEL_ONE_BYTES // (8 * row_values), AUTO_LEVEL_ONE_BYTES // (8 * columns)
     )
     return max(fitting, level_one_rows)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -121,10 +121,3 @@ class Rows:
         X = None if first.X is None else concat([piece.X for piece in pieces])
         columns = {name: concat([p.columns[name] for p in pieces]) for name in first.columns}
         return Rows(X, columns)
-
-    def blocks(self, sizes: Mapping[str, int]) -> np.ndarray:
-        """Each row's combination of the labels in `sizes`, numbered in row-major order."""
-        block = np.zeros(len(self), dtype=np.intp)
-        for column, size in sizes.items():
-            block = block * size + self.columns[column]
-        return block

@@ -8,10 +8,24 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from typing import NamedTuple
 
 from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
 
 _this_thread = threading.local()
+
+
+class Threads(NamedTuple):
+    """The threads of one task.
+
+    Attributes
+    ----------
+    own : those that have a core to themselves, which BLAS and OpenMP need.
+    shared : those that a forest may start, since they wait idly when there is no core for them.
+    """
+
+    own: int = 1
+    shared: int = 1
 
 
 @contextmanager

@@ -18,12 +18,15 @@ from scipy import sparse
 from dasksemble._core import limits
 from dasksemble._core.arrays import nbytes
 from dasksemble._core.checks import as_numbers
+from dasksemble._core.outcomes import Classes, Continuous
 from dasksemble._core.rows import Rows
 from dasksemble._core.schema import Schema, categorical_dtypes, union_dtype
 from dasksemble._core.tally import CrossTable, Tally, tally
 from dasksemble._core.types import Columns
 from dasksemble._data.pairing import buffers
 from dasksemble._data.table import Table
+
+PARTITION = "partition"
 
 
 @dataclass(frozen=True)
@@ -162,7 +165,7 @@ class Census:
             reports = table.map_chunks("census", _report, shared, self.reader.needs_features)
 
         self.lengths = [report.n for report in reports]
-        self.n = sum(self.lengths)
+        self.n_rows = sum(self.lengths)
         self._check(reports)
         self.fingerprints = [report.fingerprint for report in reports]
         self.cell = reports[0].cell
@@ -171,6 +174,8 @@ class Census:
         groups = [report.groups for report in reports if report.groups is not None]
         self.groups = CrossTable(groups) if groups else None
         self.classes = self._classes() if classify else None
+        self.outcome = Continuous() if self.classes is None else Classes.of(self.classes)
+        self.is_weighted = "sample_weight" in table.arguments
         self.schema.categories = {
             name: union_dtype([r.categories[name] for r in reports if name in r.categories])
             for name in dict.fromkeys(name for report in reports for name in report.categories)
@@ -178,13 +183,13 @@ class Census:
         self.is_sparse = sparse.issparse(X) or sparse.issparse(getattr(X, "_meta", None))
         self.schema.is_sparse = self.is_sparse
         # A row of text or of a sparse matrix is taken to hold a typical number of values.
-        self.row_cells = min(width or 64, 64) if self.is_sparse or not width else width
+        self.row_values = min(width or 64, 64) if self.is_sparse or not width else width
         self.row_bytes, self.is_numeric = self._measure(table)
 
     def _check(self, reports: Sequence[_Report]) -> None:
-        if self.n == 0:
+        if self.n_rows == 0:
             raise ValueError("X has 0 rows. Check the files and filters that it comes from.")
-        _refuse(sum((report.faults for report in reports), Counter[str]()), self.n)
+        _refuse(sum((report.faults for report in reports), Counter[str]()), self.n_rows)
         if not any(report.weight for report in reports):
             raise ValueError("sample_weight is zero in every row. Give some row a positive weight.")
 
@@ -222,18 +227,18 @@ class Census:
     @property
     def units(self) -> int:
         """The number of things that are dealt out: groups if there are any, or rows."""
-        return self.n if self.groups is None else len(self.groups.levels["groups"])
+        return self.n_rows if self.groups is None else len(self.groups.levels["groups"])
 
     @property
     def class_shares(self) -> np.ndarray:
-        return self.strata.rows_per_level("y") / self.n
+        return self.strata.rows_per_level("y") / self.n_rows
 
     @property
     def effective_size(self) -> int:
         if self.classes is None:
             return self.units
         if self.groups is None:
-            return min(self.n, 5 * int(self.strata.rows_per_level("y").min()))
+            return min(self.n_rows, 5 * int(self.strata.rows_per_level("y").min()))
         pairs = np.unique(self.groups.codes["groups"] * len(self.classes) + self.groups.codes["y"])
         return min(self.units, 5 * int(np.bincount(pairs % len(self.classes)).min()))
 
@@ -243,8 +248,8 @@ class Census:
         dtypes = list(X.dtypes[X.columns.isin(table.names)]) if table.names else [X.dtype]
         plain = [isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes]
         if table.memory is not None:
-            size = nbytes(table.memory.X) / self.n
+            size = nbytes(table.memory.X) / self.n_rows
         else:
             size = sum(d.itemsize if ok else 16 for d, ok in zip(dtypes, plain, strict=True))
-            size *= 1 if table.names else self.row_cells * math.prod(X.shape[2:])
+            size *= 1 if table.names else self.row_values * math.prod(X.shape[2:])
         return size + 24, all(plain) and X.ndim == 2 and not self.is_sparse

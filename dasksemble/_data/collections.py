@@ -17,8 +17,8 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.optimization import cull
 from dask.task_spec import Task
 
-Key = Any
-Graph = dict[Key, Any]
+from dasksemble._execution.graph import Graph, Key
+
 Annotations = dict[Key, dict[str, Any]]
 
 # Tasks in the midst of a shuffle on disk, a shuffle by tasks and a broadcast join. Unlike the

@@ -18,8 +18,6 @@ from dasksemble._core.rows import Rows
 from dasksemble._core.schema import as_column, as_features, categorical_dtypes, has_columns
 from dasksemble._data import pairing
 from dasksemble._data.collections import (
-    Graph,
-    Key,
     annotations_of,
     by_rows,
     chunks_of,
@@ -32,6 +30,7 @@ from dasksemble._data.collections import (
     scalar_keys,
     upstream,
 )
+from dasksemble._execution.graph import Graph, Key
 from dasksemble._execution.scheduler import Scheduler
 
 

@@ -11,21 +11,13 @@ import os
 import pickle
 import uuid
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import cloudpickle
 import fsspec
 from fsspec.implementations.cached import CachingFileSystem
-
-from dasksemble._data.collections import Key
-from dasksemble._execution.digest import digest
-from dasksemble._graph.tasks import Fit, Result, Results
-from dasksemble._learners.fitting import hides_weights
-from dasksemble._learners.inspect import fresh, walk
-from dasksemble._learners.seeds import other_seed_names
-from dasksemble._planning.labels import Layout
 
 FORMAT = 1
 
@@ -120,64 +112,3 @@ class Store:
         if (stored := self.load(key)) is None:
             self.save(key, stored := value)
         return stored
-
-
-def _learner_digest(learner: Any, weighted: bool) -> str:
-    """The learner, and what we add to it that its parameters don't show."""
-    additions = other_seed_names(learner)
-    is_calibrated = hasattr(learner, "decision_function") and not hasattr(learner, "predict_proba")
-    if weighted and (is_calibrated or any(hides_weights(inner) for _, inner, _ in walk(learner))):
-        additions.append("weights forwarded through calibration")
-    return digest(fresh(learner), *additions)
-
-
-class Resume:
-    """Pairs the fit tasks of one graph with their entries in a store."""
-
-    def __init__(
-        self,
-        store: Store,
-        layout: Layout,
-        config: Mapping[str, Any],
-        tasks: Mapping[Key, tuple[Any, Sequence[Fit]]],
-        weighted: bool,
-    ) -> None:
-        self.store = store
-        census = layout.census
-        options = config["enable_metadata_routing"], config["transform_output"]
-        common = digest(
-            census.digest, list(census.strata.levels), dict(census.reader.derived), options
-        )
-        # What each label column means, whatever other columns a longer library adds.
-        columns = {name: digest(codes) for name, codes in layout.by_row.items()}
-        columns |= {name: digest(draw) for name, draw in layout.hashed.items()}
-        for deal in layout.deals:
-            meaning = digest(deal.seed, deal.n_subsets, deal.cv, deal.splits_groups)
-            columns.update({name: meaning for name in (deal.subset, deal.fold) if name})
-        learners = {id(learner): learner for learner, _ in tasks.values()}
-        digests = {key: _learner_digest(learner, weighted) for key, learner in learners.items()}
-
-        def entry(learner: Any, fit: Fit) -> str:
-            filters = [fit.within, fit.train, *fit.tests, *fit.out_of_bag]
-            meanings = [columns.get(name) for where in filters for name, _ in where]
-            what = fit.model, fit.seed, fit.bounds, fit.keep, len(fit.tests), filters, meanings
-            return hashlib.sha256(repr((common, digests[id(learner)], what)).encode()).hexdigest()
-
-        self.entries = {
-            key: {(fit.model, fit.train): entry(learner, fit) for fit in fits}
-            for key, (learner, fits) in tasks.items()
-        }
-
-    def finished(self) -> dict[Key, Results]:
-        found = {}
-        for key, entries in self.entries.items():
-            stored = {fit: self.store.load(entry) for fit, entry in entries.items()}
-            if None not in stored.values():
-                found[key] = {fit: Result(**fields) for fit, fields in stored.items()}
-        return found
-
-    def save(self, key: Key, results: Results) -> None:
-        for fit, entry in self.entries[key].items():
-            if results[fit].error is None:
-                fields = {k: v for k, v in vars(results[fit]).items() if v is not None}
-                self.store.save(entry, fields)

@@ -23,7 +23,7 @@ from sklearn.pipeline import Pipeline
 
 from dasksemble._execution.scheduler import crash_error
 from dasksemble._execution.user_code import is_library_only
-from dasksemble._learners.inspect import FORESTS, library_of
+from dasksemble._learners.inspection import FORESTS, is_catboost, is_lightgbm_or_xgboost
 from dasksemble.scaling import Scaled
 
 _PATIENCE = 0.4  # seconds that fits may queue for the GIL before processes are started
@@ -49,7 +49,8 @@ def holds_gil(estimator: Any, cells: float) -> bool:
     native = (
         type(estimator) in FORESTS
         or type(estimator).__module__.startswith(_NATIVE_MODULES)
-        or library_of(estimator) in ("lightgbm", "xgboost", "catboost")
+        or is_lightgbm_or_xgboost(estimator)
+        or is_catboost(estimator)
     )
     return not native or cells < _LARGE_CELLS
 

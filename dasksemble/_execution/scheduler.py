@@ -21,7 +21,8 @@ from dask.optimization import cull
 from dask.system import CPU_COUNT
 
 from dasksemble._core.threads import allowed_threads, is_inside_task
-from dasksemble._data.collections import Annotations, Graph, Key, annotated
+from dasksemble._data.collections import Annotations, annotated
+from dasksemble._execution.graph import Graph, Key
 
 _WAITING = "dasksemble: {}; waiting for one."
 

@@ -1,38 +1,51 @@
-"""Turn fits into tasks, each by the cheapest route that gives the learner's own result."""
+"""Turn requests into tasks, each by the cheapest method that gives the learner's own result.
+
+From the cheapest to the most general, those are: least squares from the moments of the chunks,
+with no row moving; a kernel on the rows of a subset; pipelines that share their first steps; and
+the learner's own ``fit``.
+"""
 
 from __future__ import annotations
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
 
-from dask.task_spec import TaskRef
-from dask.tokenize import tokenize
-from sklearn import get_config
-from sklearn.pipeline import Pipeline
+from dask.task_spec import Task, TaskRef
 
-from dasksemble._core import limits
-from dasksemble._core.filters import RowFilter
-from dasksemble._data.collections import Key
-from dasksemble._execution import processes
-from dasksemble._execution.user_code import is_library_only
-from dasksemble._graph import kernel_tasks, tasks
-from dasksemble._graph.blocks import Blocks, refs
-from dasksemble._graph.tasks import Fit, Settings
-from dasksemble._learners.inspect import fresh, is_frozen, routes_weights
-from dasksemble._learners.kernels import least_squares, logistic
-from dasksemble._learners.kernels.linear import split_scaler
-from dasksemble._learners.kernels.parameters import changes_only
-from dasksemble._planning.plan import Member
+from dasksemble._core.filters import RowFilter, columns_of
+from dasksemble._core.types import Estimator
+from dasksemble._data.census import PARTITION
+from dasksemble._execution.graph import Key, refs, refs_by_name
+from dasksemble._graph.blocks import Blocks
+from dasksemble._graph.prefixes import shared_prefixes
+from dasksemble._learners.kernels import FIT_KERNELS, LEAST_SQUARES
+from dasksemble._learners.kernels.grid import BlockGrid
+from dasksemble._learners.kernels.least_squares import Statistics, has_scaler
+from dasksemble._learners.kernels.protocol import FitKernel, Workload, find_kernel
+from dasksemble._learners.requests import FitRequest, FitResults
+from dasksemble._learners.tasks import (
+    fit_after_prefix,
+    fit_and_predict,
+    fit_by_kernel,
+    fit_from_moments,
+    fit_prefix,
+)
+from dasksemble._planning.plan import PlannedModel
 
-_MOMENT_CELLS = 2**23  # the most numbers in one task's moments
-_LEAST_SQUARES_CELLS = 2**13  # on less data than this, the kernel saves nothing
-_LOGISTIC_CELLS = 2**16  # the same, in one subset
-_TINY_CELLS = 2**13
+_TINY_VALUES = 2**13  # on a smaller subset, a fit takes less time than scheduling it
 _SOLVES_PER_TASK = 64
+_MERGES_PER_TASK = 4
+_LEAST_ROWS_PER_BLOCK = 8  # in a chunk; with fewer, moments are larger than the rows
 
-Work = Mapping[Member, Sequence[Fit]]
+Work: TypeAlias = Mapping[PlannedModel, Sequence[FitRequest]]
+
+
+class FitTask(NamedTuple):
+    """What one task of the graph fits."""
+
+    learner: Estimator
+    requests: Sequence[FitRequest]
 
 
 class Dispatcher:
@@ -40,224 +53,199 @@ class Dispatcher:
 
     Parameters
     ----------
-    in_place : whether least-squares learners may work from the chunks, with no row moving.
+    settings : stands for the `FitSettings`, which depend on the finished graph.
+    use_chunk_moments : whether least-squares learners may work from the chunks.
+    batch_tiny_fits : whether one task may run several fits of a learner.
 
     Attributes
     ----------
-    keys : the task that holds the result of each member and training set.
-    tasks : the learner and the fits of each task.
-    largest_task : the most bytes that a task is expected to need.
+    fit_tasks : the tasks that give `FitResults`.
+    key_of : the task that gives the result of each model and training set.
+    on_subsets : the models whose tasks hold a whole subset.
+    general_tasks : the tasks that call a learner's own ``fit``, with the model that they fit.
+    has_moment_tasks : whether the graph takes the moments of chunks.
     """
 
-    def __init__(self, blocks: Blocks, in_place: bool) -> None:
-        self.blocks, self.in_place = blocks, in_place
-        self.census = census = blocks.layout.census
-        self.width = census.schema.width or 0
-        self.settings = Settings(census.classes, census.schema.names, get_config())
-        self.keys: dict[tuple[Member, RowFilter], Key] = {}
-        self.tasks: dict[Key, tuple[Any, Sequence[Fit]]] = {}
-        self.largest_task, self.moment_tasks = 0.0, 0
-        self._batches = not census.has_digest  # a checkpoint stores fits one by one
-        self._is_library_only: dict[int, bool] = {}
-        self._lanes, scheduler = None, blocks.scheduler
-        if scheduler.is_default and scheduler.slots > 1 and processes.is_possible():
-            self._lanes = processes.Lanes(scheduler.slots)
-            blocks.callback(self._lanes.close)
+    def __init__(
+        self, blocks: Blocks, settings: TaskRef, use_chunk_moments: bool, batch_tiny_fits: bool
+    ) -> None:
+        self.blocks = blocks
+        self.graph = blocks.graph
+        self.census = blocks.census
+        self.settings = settings
+        self.use_chunk_moments = use_chunk_moments
+        self.batch_tiny_fits = batch_tiny_fits
+        self.fit_tasks: dict[Key, FitTask] = {}
+        self.key_of: dict[tuple[PlannedModel, RowFilter], Key] = {}
+        self.on_subsets: list[PlannedModel] = []
+        self.general_tasks: dict[Key, PlannedModel] = {}
+        self.has_moment_tasks = False
 
-    def add(self, work: Work, subsemble: bool) -> None:
-        by_column: dict[str | None, dict[Member, Sequence[Fit]]] = defaultdict(dict)
-        for member, fits in work.items():
-            by_column[member.subset.column][member] = fits
+    def add(self, work: Work) -> None:
+        """Add tasks for the requests of some models of one ensemble."""
+        by_column: dict[str | None, dict[PlannedModel, Sequence[FitRequest]]] = defaultdict(dict)
+        for model, requests in work.items():
+            by_column[model.subset.column][model] = requests
+        # Moments save moving the rows only if no model needs those subsets as rows.
         for column, group in by_column.items():
-            if sizes := self._sizes_in_place(column, group):
-                self._add_in_place(group, sizes)
+            grid = self._grid_for_chunk_moments(column, group)
+            if grid is None:
+                self._add_on_subsets(group)
+            else:
+                self._add_from_chunk_moments(group, grid)
+
+    def _add_on_subsets(self, work: Work) -> None:
+        self.on_subsets += work
+        without_kernel = {}
+        for model, requests in work.items():
+            grid = self._grid(requests)
+            kernel = self._kernel(model, requests, grid)
+            if kernel is None:
+                without_kernel[model] = requests
+            else:
+                self._add_fits({model: requests}, fit_by_kernel, self._subset(model), kernel, grid)
+
+        learners = {model.learner_name: model.learner for model in without_kernel}
+        prefixes = shared_prefixes(learners, self.census.outcome)
+        sharing: dict[Hashable, dict[PlannedModel, FitRequest]] = defaultdict(dict)
+        for model, requests in without_kernel.items():
+            if model.learner_name not in prefixes:
+                self._add_general(model, requests)
                 continue
-            general = {}
-            for member, fits in group.items():
-                self._check_memory(member, subsemble)
-                if kernel := self._kernel(member, fits):
-                    self._add(kernel, {member: fits}, self._subset(member), self._block_sizes(fits))
-                else:
-                    general[member] = fits
-            self._add_general(general)
+            for request in requests:
+                sharing[prefixes[model.learner_name], model.subset, request.train][model] = request
+        for pipelines in sharing.values():
+            first = next(iter(pipelines))
+            self._add_with_prefix(pipelines, n_steps=len(prefixes[first.learner_name]))
 
-    def _subset(self, member: Member) -> Key:
-        return self.blocks.subset(member.subset.column, member.subset.codes)
+    def _add_general(self, model: PlannedModel, requests: Sequence[FitRequest]) -> None:
+        """One task for each fit; or if they are tiny, one for each slot of the scheduler."""
+        n_tasks = len(requests)
+        if self.batch_tiny_fits and model.subset.n_rows * self.census.row_values < _TINY_VALUES:
+            n_tasks = min(n_tasks, self.blocks.scheduler.slots)
+        for first in range(n_tasks):
+            batch = {model: requests[first::n_tasks]}
+            key = self._add_fits(batch, fit_and_predict, self._subset(model))
+            self.general_tasks[key] = model
 
-    def _task(
-        self,
-        stage: str,
-        function: Callable[..., Any],
-        member: Member,
-        fits: Sequence[Fit],
-        source: Key,
-        filters: Sequence[RowFilter],
-        *rest: Any,
-    ) -> Key:
-        """A task that calls ``function(learner, fits, source, test rows, settings, *rest)``."""
-        blocks = self.blocks
-        call: list[Any] = [tasks.with_tests, function]
-        cells = member.subset.rows * self.census.row_cells
-        general = function.__module__ == tasks.__name__
-        if general and self._leaves_process(member, cells):
-            call[:0] = self._lanes, member.learner
-        learner = blocks.shared("learner", member.estimator)
-        tests = filters, refs([blocks.test(where) for where in filters])
-        settings = blocks.shared("settings", self.settings)
-        name = f"{stage}:{member.learner}"
-        return blocks.add(name, *call, learner, fits, TaskRef(source), *tests, settings, *rest)
-
-    def _leaves_process(self, member: Member, cells: float) -> bool:
-        if not (self._lanes and processes.holds_gil(member.estimator, cells)):
-            return False
-        if (learner := id(member.estimator)) not in self._is_library_only:
-            self._is_library_only[learner] = is_library_only(member.estimator)
-        return self._is_library_only[learner]
-
-    def _add(self, function: Callable[..., Any], work: Work, source: Key, *rest: Any) -> None:
-        member, fits = next(iter(work)), [fit for fits in work.values() for fit in fits]
-        stage = "fit" if len(fits) > 1 else "fold" if fits[0].fold else "final"
-        filters = [] if function is tasks.fit_after_prefix else _filters(fits)
-        key = self._task(stage, function, member, fits, source, filters, *rest)
-        self.tasks[key] = member.estimator, fits
-        self.keys.update({(m, fit.train): key for m, fits in work.items() for fit in fits})
-
-    def _add_general(self, work: Work) -> None:
-        """One task per fit, unless fits are tiny. Pipelines that begin alike share that part."""
-        prefixes = _shared_prefixes({m.learner: m.estimator for m in work}, self.settings.n_classes)
-        sharing: dict[Any, list[tuple[Member, Fit]]] = defaultdict(list)
-        for member, fits in work.items():
-            if prefix := prefixes.get(member.learner):
-                for fit in fits:
-                    sharing[prefix, member.subset, fit.train].append((member, fit))
-                continue
-            tiny = member.subset.rows * self.census.row_cells < _TINY_CELLS and self._batches
-            n_tasks = min(len(fits), self.blocks.scheduler.slots) if tiny else len(fits)
-            for i in range(n_tasks):
-                self._add(tasks.fit_and_predict, {member: fits[i::n_tasks]}, self._subset(member))
-        for (prefix, *_), pairs in sharing.items():
-            (member, fit), filters = pairs[0], _filters([fit for _, fit in pairs])
-            source = self._subset(member)
-            key = self._task(
-                "prefix", tasks.fit_prefix, member, [fit], source, filters, len(prefix)
-            )
-            for member, fit in pairs:
-                self._add(tasks.fit_after_prefix, {member: [fit]}, key)
-
-    def _block_sizes(self, fits: Sequence[Fit]) -> dict[str, int]:
-        columns = sorted({column for fit in fits for column, _ in fit.train})
-        return {column: self.blocks.layout.size(column) for column in columns}
-
-    def _moments_fit(self, sizes: dict[str, int]) -> bool:
-        return math.prod(sizes.values()) * (self.width + 1) ** 2 <= _MOMENT_CELLS
-
-    def _is_linear(self, member: Member, supports: Callable[[Any], bool]) -> bool:
-        scaler, model = split_scaler(member.estimator)
-        return (
-            self.census.is_numeric
-            and member.subset.rows >= 4 * self.width
-            and supports(model)
-            and not (scaler and routes_weights(member.estimator))
+    def _add_with_prefix(self, pipelines: Mapping[PlannedModel, FitRequest], n_steps: int) -> None:
+        """Pipelines that begin alike, on one training set."""
+        first = next(iter(pipelines))
+        prefix = self.graph.add(
+            f"prefix:{first.learner_name}",
+            fit_prefix,
+            self._learner(first),
+            pipelines[first],
+            self._subset(first),
+            self._tests(pipelines.values()),
+            self.settings,
+            n_steps,
         )
+        self.general_tasks[prefix] = first
+        for model, request in pipelines.items():
+            arguments = self._learner(model), request, TaskRef(prefix), self.settings
+            key = self.graph.add(_task_name([request]), fit_after_prefix, *arguments)
+            self._register(key, {model: [request]})
+            self.general_tasks[key] = model
 
-    def _has_moments(self, member: Member) -> bool:
-        large = self.census.n * self.width >= _LEAST_SQUARES_CELLS
-        return large and self._is_linear(member, least_squares.supports)
-
-    def _kernel(self, member: Member, fits: Sequence[Fit]) -> Callable[..., Any] | None:
-        if self._has_moments(member):
-            kernel = kernel_tasks.fit_least_squares
-        elif (
-            self.settings.n_classes == 2
-            and member.subset.rows * self.width >= _LOGISTIC_CELLS
-            and self.width <= 30 * len(fits)  # a Hessian must cost less than the fits it replaces
-            and len(fits) > 2
-            and self._is_linear(member, logistic.supports)
-        ):
-            kernel = kernel_tasks.fit_logistic
-        else:
+    def _grid_for_chunk_moments(self, column: str | None, work: Work) -> BlockGrid | None:
+        """The blocks to take moments of, or None if these models can't all work from those."""
+        if not self.use_chunk_moments or column == PARTITION:  # partitions don't move anyway
             return None
-        return kernel if self._moments_fit(self._block_sizes(fits)) else None
+        grid = self._grid(next(iter(work.values())), subset_column=column)
+        rows_per_block = self.census.n_rows / self.blocks.n_chunks / grid.n_blocks
+        if rows_per_block < _LEAST_ROWS_PER_BLOCK:
+            return None
+        kernels = (self._kernel(model, requests, grid) for model, requests in work.items())
+        return grid if all(kernel is LEAST_SQUARES for kernel in kernels) else None
 
-    def _sizes_in_place(self, column: str | None, work: Work) -> dict[str, int]:
-        """The label columns to take moments by, if no learner needs these subsets as rows."""
-        if not (self.in_place and column != "partition" and all(map(self._has_moments, work))):
-            return {}
-        sizes = {column: self.blocks.layout.size(column)} if column else {}
-        sizes |= self._block_sizes(next(iter(work.values())))
-        rows_per_block = self.census.n / self.blocks.chunk_count / math.prod(sizes.values())
-        return sizes if self._moments_fit(sizes) and rows_per_block >= 8 else {}
-
-    def _add_in_place(self, work: Work, sizes: dict[str, int]) -> None:
-        add, weighted = self.blocks.add, "sample_weight" in self.blocks.table.arguments
-        kinds = kernel_tasks.moment_kinds([member.estimator for member in work], weighted)
-        chunks = map(TaskRef, self.blocks.chunks)
-        keys = [add("moments", kernel_tasks.block_moments, rows, sizes, kinds) for rows in chunks]
-        self.moment_tasks = self.blocks.scheduler.slots  # one pass keeps every slot busy
+    def _add_from_chunk_moments(self, work: Work, grid: BlockGrid) -> None:
+        self.has_moment_tasks = True
+        for_scaler = any(has_scaler(model.learner) for model in work)
+        keys = [
+            self.graph.add("moments", Statistics.of, TaskRef(chunk), grid, for_scaler)
+            for chunk in self.blocks.chunks
+        ]
         while len(keys) > 1:
-            groups = [keys[i : i + 4] for i in range(0, len(keys), 4)]
-            keys = [add("merge_moments", kernel_tasks.merge_moments, refs(g)) for g in groups]
+            groups = _batched(keys, _MERGES_PER_TASK)
+            keys = [self.graph.add("merge_moments", Statistics.merge, refs(g)) for g in groups]
+
         # A task gets the models of one fold, which then predict its rows in one matrix product.
-        by_fold: dict[Any, list[tuple[Member, Fit]]] = defaultdict(list)
-        for member, fits in work.items():
-            for fit in fits:
-                by_fold[member.learner, () if self.blocks.is_small else fit.train].append(
-                    (member, fit)
-                )
-        for pairs in by_fold.values():
-            for start in range(0, len(pairs), _SOLVES_PER_TASK):
-                batch = defaultdict(list)
-                for member, fit in pairs[start : start + _SOLVES_PER_TASK]:
-                    batch[member].append(fit)
-                self._add(kernel_tasks.fit_from_moments, batch, keys[0], sizes)
+        by_fold: dict[Hashable, list[tuple[PlannedModel, FitRequest]]] = defaultdict(list)
+        for model, requests in work.items():
+            for request in requests:
+                fold = None if self.blocks.is_small else request.train
+                by_fold[model.learner_name, fold].append((model, request))
+        for fits in by_fold.values():
+            for batch in _batched(fits, _SOLVES_PER_TASK):
+                own_work = defaultdict(list)
+                for model, request in batch:
+                    own_work[model].append(request)
+                self._add_fits(own_work, fit_from_moments, TaskRef(keys[0]))
 
-    def _check_memory(self, member: Member, subsemble: bool) -> None:
-        """Refuse a fit whose rows would not fit in the memory of the process that runs it."""
-        census, scheduler = self.census, self.blocks.scheduler
-        data = member.subset.rows * census.row_bytes
-        need = limits.FIT_COPIES * data
-        in_memory = self.blocks.table.memory is not None and scheduler.shares_memory
-        if need <= self.largest_task or (need < 2**28 and scheduler.client is None):
-            return
-        self.largest_task = need
-        if need - data * in_memory <= (memory := scheduler.memory()):
-            return
-        fitting = math.ceil(limits.FIT_COPIES * census.n * census.row_bytes / memory * 1.25)
-        fix = f"Set subsets={fitting} or more"
-        if not subsemble:
-            kind = "Classifier" if self.settings.n_classes else "Regressor"
-            fix = f"Replace this full fit with Subsemble{kind}(learner, subsets={fitting})"
-        raise MemoryError(
-            f"{member.name!r} would train on {limits.size(data)} and need about "
-            f"{limits.size(need)}, but a worker has {limits.size(memory)}. {fix}, or give "
-            "the workers more memory."
+    def _add_fits(
+        self, work: Work, function: Callable[..., FitResults], source: TaskRef, *extra: object
+    ) -> Key:
+        """One task that calls ``function(learner, requests, source, tests, settings, *extra)``."""
+        requests = _all_requests(work)
+        learner = self._learner(next(iter(work)))
+        arguments = learner, requests, source, self._tests(requests), self.settings, *extra
+        key = self.graph.add(_task_name(requests), function, *arguments)
+        self._register(key, work)
+        return key
+
+    def _register(self, key: Key, work: Work) -> None:
+        self.fit_tasks[key] = FitTask(next(iter(work)).learner, _all_requests(work))
+        for model, requests in work.items():
+            for request in requests:
+                self.key_of[model, request.train] = key
+
+    def _learner(self, model: PlannedModel) -> TaskRef:
+        return self.graph.shared("learner", model.learner)
+
+    def _subset(self, model: PlannedModel) -> TaskRef:
+        return TaskRef(self.blocks.subset(model.subset))
+
+    def _tests(self, requests: Iterable[FitRequest]) -> Task:
+        tests = (test for request in requests for test in request.tests)
+        return refs_by_name({test: self.blocks.test(test) for test in tests})
+
+    def _grid(self, requests: Sequence[FitRequest], subset_column: str | None = None) -> BlockGrid:
+        """The coarsest blocks of which each of these training sets is a union."""
+        columns = sorted({column for request in requests for column in columns_of(request.train)})
+        if subset_column is not None:
+            columns.insert(0, subset_column)
+        return BlockGrid({column: self.blocks.labels.n_codes[column] for column in columns})
+
+    def _kernel(
+        self, model: PlannedModel, requests: Sequence[FitRequest], grid: BlockGrid
+    ) -> FitKernel | None:
+        work = Workload(
+            outcome=self.census.outcome,
+            is_numeric=self.census.is_numeric,
+            n_features=self.census.schema.width or 0,
+            table_rows=self.census.n_rows,
+            subset_rows=model.subset.n_rows,
+            n_fits=len(requests),
+            n_blocks=grid.n_blocks,
         )
+        return find_kernel((kernel for kernel in FIT_KERNELS if kernel.pays(work)), model.learner)
 
 
-def _filters(fits: Sequence[Fit]) -> list[RowFilter]:
-    return list(dict.fromkeys(where for fit in fits for where in fit.tests))
+def _all_requests(work: Work) -> list[FitRequest]:
+    return [request for requests in work.values() for request in requests]
 
 
-def _shared_prefixes(learners: Mapping[str, Any], classify: int) -> dict[str, tuple[str, ...]]:
-    """For each pipeline, the tokens of the first steps that it has in common with another."""
-    pipelines = {
-        name: learner
-        for name, learner in learners.items()
-        if type(learner) is Pipeline
-        and not (routes_weights(learner) or is_frozen(learner))
-        and changes_only(learner, "steps memory verbose")
-        and (not classify or hasattr(learner, "predict_proba"))  # calibration refits it all
-    }
-    if len(pipelines) < 2:
-        return {}
-    steps = {
-        name: tuple(
-            tokenize(key, s if isinstance(s, str | None) else fresh(s)) for key, s in p.steps[:-1]
-        )
-        for name, p in pipelines.items()
-    }
-    starts = {
-        name: [tokens[:k] for k in range(len(tokens), 0, -1)] for name, tokens in steps.items()
-    }
-    users = Counter(start for own in starts.values() for start in own)
-    return {name: next((s for s in own if users[s] > 1), ()) for name, own in starts.items()}
+def _task_name(requests: Sequence[FitRequest]) -> str:
+    first = requests[0]
+    if len(requests) > 1:
+        return f"fit:{first.learner_name}"
+    stage = "final" if first.fold_name is None else "fold"
+    return f"{stage}:{first.learner_name}"
+
+
+_T = TypeVar("_T")
+
+
+def _batched(items: Sequence[_T], size: int) -> list[Sequence[_T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

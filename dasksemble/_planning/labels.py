@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -137,16 +138,16 @@ class Layout:
         deals = [deal for deal in self.deals if self.census.groups is None or deal.splits_groups]
         return Rules(deals, self.hashed, self.census.reader, self.census.schema, features)
 
-    def size(self, column: str) -> int:
-        """The number of codes that a column can hold."""
-        if column in self.by_row:
-            return int(self.by_row[column].max()) + 1
+    @cached_property
+    def n_codes(self) -> dict[str, int]:
+        """The number of codes that each column can hold."""
+        sizes = {name: len(levels) for name, levels in self.census.strata.levels.items()}
         for deal in self.deals:
-            if column == deal.subset:
-                return deal.n_subsets
-            if column == deal.fold:
-                return deal.cv if isinstance(deal.cv, int) else 2
-        return len(self.census.strata.levels[column])
+            if deal.subset:
+                sizes[deal.subset] = deal.n_subsets
+            if deal.fold:
+                sizes[deal.fold] = deal.cv if isinstance(deal.cv, int) else 2
+        return sizes | {name: int(codes.max()) + 1 for name, codes in self.by_row.items()}
 
     def places(self) -> list[Place]:
         census, strata = self.census, self.census.strata

@@ -13,7 +13,8 @@ from sklearn.base import is_classifier, is_regressor
 
 from dasksemble._core import limits
 from dasksemble._core.checks import is_count, is_option, require
-from dasksemble._learners.inspect import Ensemble, named
+from dasksemble._core.ensemble import Ensemble
+from dasksemble._learners.naming import named_learners
 from dasksemble._planning.subsets import is_clusterer
 from dasksemble.metalearners import NAMED_METALEARNERS, WeightedMetalearner
 
@@ -26,7 +27,7 @@ def ensembles_in(ensemble: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """The ensembles of one graph: this one and, in a Super Learner, those among its learners."""
     yield path, ensemble
     if ensemble.estimators is not None and not hasattr(ensemble, "subsets"):
-        for name, learner in named(ensemble.estimators):
+        for name, learner in named_learners(ensemble.estimators):
             if isinstance(learner, Ensemble):
                 yield from ensembles_in(learner, f"{path}{name}/")
 
@@ -34,7 +35,9 @@ def ensembles_in(ensemble: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 def check_parameters(ensemble: Any) -> None:
     classify = is_classifier(ensemble)
     if ensemble.estimators is not None:
-        _check_library(named(ensemble.estimators), classify, ensemble.get_params(deep=False))
+        _check_library(
+            named_learners(ensemble.estimators), classify, ensemble.get_params(deep=False)
+        )
     check_final_estimator(ensemble.final_estimator, classify, ensemble.passthrough)
 
     subsets, cv = getattr(ensemble, "subsets", 1), ensemble.cv

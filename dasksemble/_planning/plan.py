@@ -9,18 +9,18 @@ from typing import Any
 from dasksemble._core.columns.parsing import Reading
 from dasksemble._core.filters import RowFilter
 from dasksemble._core.seeds import derive_seed
-from dasksemble._learners.predicting import Bounds
+from dasksemble._core.types import Bounds
 from dasksemble._planning.subsets import Leaves, Subset
 from dasksemble._planning.validation import Fold
 
 
 @dataclass(eq=False)
-class Member:
+class PlannedModel:
     """One learner on one subset: a column of level one."""
 
     name: str
-    learner: str
-    estimator: Any
+    learner_name: str
+    learner: Any
     subset: Subset
     seed: int
     basis: str  # where its level-one predictions come from
@@ -33,13 +33,15 @@ class Plan:
 
     template: Any
     seed: int
-    members: list[Member]
+    members: list[PlannedModel]
     folds: dict[
         RowFilter, list[Fold]
     ]  # per context; the filters include the context and the sample
     final: RowFilter  # the rows that final models train on
     level_one_rows: int
-    bounds: Bounds  # with clip=True, the range of all y, which fits that contexts share keep to
+    bounds: (
+        Bounds | None
+    )  # with clip=True, the range of all y, which fits that contexts share keep to
     y_ranges: dict[RowFilter, tuple[float, float]]  # and the range within each context
     leaves: Leaves | None  # the tree of supervised subsets
     may_fail: bool  # whether this ensemble, or one around it, drops what fails
@@ -49,7 +51,7 @@ class Plan:
 
 def assign(
     ensemble: Any, learners: Sequence[tuple[str, Any]], subsets: Sequence[Subset], seed: int
-) -> list[Member]:
+) -> list[PlannedModel]:
     pairs = [(learner, subset) for learner in learners for subset in subsets]
     if getattr(ensemble, "assignment", None) == "divisor":
         if len(subsets) < len(learners):
@@ -60,7 +62,7 @@ def assign(
             )
         pairs = [(learners[j % len(learners)], subset) for j, subset in enumerate(subsets)]
     return [
-        Member(
+        PlannedModel(
             name if subset.label is None else f"{name}[{subset.label}]",
             name,
             estimator,

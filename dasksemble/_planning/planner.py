@@ -17,6 +17,7 @@ from dasksemble._core.checks import is_count, is_option
 from dasksemble._core.columns.kinds import decide
 from dasksemble._core.columns.parsing import Reading
 from dasksemble._core.columns.survey import Surveys, survey
+from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.filters import RowFilter, all_of, matches, only
 from dasksemble._core.outcomes import Classes, Continuous
 from dasksemble._core.rows import Rows
@@ -28,17 +29,11 @@ from dasksemble._execution.checkpoint import Store
 from dasksemble._execution.digest import digest
 from dasksemble._execution.scheduler import Scheduler
 from dasksemble._graph.blocks import Blocks
-from dasksemble._learners.inspect import (
-    Ensemble,
-    check_learners,
-    fresh,
-    has_out_of_bag,
-    is_built_in,
-    is_frozen,
-    named,
-    table_encoder_of,
-)
-from dasksemble._learners.seeds import seeded, seeded_splitter
+from dasksemble._learners.fitting import check_can_fit
+from dasksemble._learners.inspection import is_built_in, is_frozen, table_encoder_of, unfitted_copy
+from dasksemble._learners.naming import named_learners
+from dasksemble._learners.out_of_bag import has_out_of_bag
+from dasksemble._learners.seeding import seeded, seeded_splitter
 from dasksemble._planning.labels import Deal, Layout
 from dasksemble._planning.parameters import check_parameters, ensembles_in, is_splitter
 from dasksemble._planning.plan import Plan, assign
@@ -117,25 +112,25 @@ class Planner:
         encoder = table_encoder_of(learner)
         if encoder is None or encoder.readings or not self.readings:
             return learner
-        learner = fresh(learner)
+        learner = unfitted_copy(learner)
         cast(TableEncoder, table_encoder_of(learner)).set_params(readings=self.readings)
         return learner
 
     def _learn_subsets(self, how: Any, path: str) -> Clusters | Leaves:
         census, table, supervised = self.census, self.table, isinstance(how, str)
         column, seed = f"{path}learning_sample", derive_seed(self.seed, path, "subsets")
-        most = min(sample_rows(how), limits.SUBSET_CELLS // census.row_cells)
-        self.layout.hashed[column] = seed, min(most / census.n, 0.25 if supervised else 1)
+        most = min(sample_rows(how), limits.SUBSET_CELLS // census.row_values)
+        self.layout.hashed[column] = seed, min(most / census.n_rows, 0.25 if supervised else 1)
         sample = Blocks(table, self.layout).gather(only(column, 1))
         if not len(sample):
             raise ValueError(
-                f"There is too little data to learn subsets from (n_samples={census.n})."
+                f"There is too little data to learn subsets from (n_samples={census.n_rows})."
             )
         if not supervised:
             whole = partial(as_dask_matrix, table.X, table.names) if table.memory is None else None
             return Clusters(seeded(how, seed, "subsets"), sample, whole)
         self.unseen = all_of(self.unseen, only(column, 0))
-        needed = math.ceil(census.n * census.row_cells / limits.SUBSET_CELLS)
+        needed = math.ceil(census.n_rows * census.row_values / limits.SUBSET_CELLS)
         return Leaves(sample, self.classify, needed, seed, self.readings)
 
     def _settled(self, value: int, *key: Any) -> int:
@@ -149,12 +144,12 @@ class Planner:
     def plan(self, ensemble: Any, scope: Scope) -> Plan:
         census, seed = self.census, scope.seed
         subsets, deal = self._subsets(ensemble, scope)
-        learners = self._learners(ensemble, np.median([s.rows for s in subsets]) * scope.share)
+        learners = self._learners(ensemble, np.median([s.n_rows for s in subsets]) * scope.share)
         members = assign(ensemble, learners, subsets, seed)
 
         n_classes = 0 if census.classes is None else len(census.classes)
         columns = len(members) * (n_classes if n_classes > 2 else 1)
-        limit = ensemble.level_one_rows or census.n
+        limit = ensemble.level_one_rows or census.n_rows
         if limit == "auto":
             rarest = census.class_shares.min() if n_classes else 1
             limit = limits.auto_level_one_rows(columns, 8 * (census.schema.width or 1), rarest)
@@ -164,7 +159,7 @@ class Planner:
             named = NAMED_METALEARNERS[outcome.estimator_type][final_estimator]
             named.check_problem(outcome, len(members))
         folds, final, validated = self._folds(ensemble.cv, scope, deal, limit)
-        rows = census.n * scope.share * validated
+        rows = census.n_rows * scope.share * validated
         self._check_level_one(int(min(rows, limit)), columns)
         self._check_blocks(subsets, folds)
         sample = self.sample(scope, "sample", limit / rows)
@@ -182,20 +177,22 @@ class Planner:
         bags = is_option(ensemble.cv, "auto") and not final and self._rows_are_exchangeable(scope)
         for member in members:
             member.basis = "holdout" if final else "cross-validated"
-            if is_frozen(member.estimator):
+            if is_frozen(member.learner):
                 member.basis = "unverified"
-            elif bags and member.subset.column is None and has_out_of_bag(member.estimator):
+            elif bags and member.subset.column is None and has_out_of_bag(member.learner):
                 member.basis = "out-of-bag"
-            elif isinstance(member.estimator, Ensemble) and member.subset.label is None:
-                own = member.estimator.random_state
+            elif isinstance(member.learner, Ensemble) and member.subset.label is None:
+                own = member.learner.random_state
                 inner = Scope(
-                    derive_seed(member.seed, member.learner) if own is None else draw_seed(own),
+                    derive_seed(member.seed, member.learner_name)
+                    if own is None
+                    else draw_seed(own),
                     f"{scope.path}{member.name}/",
                     list(dict.fromkeys(contexts)),
                     scope.share * (1 - validated / len(folds[scope.contexts[0]])),
                     may_fail=may_fail,
                 )
-                member.nested = self.plan(member.estimator, inner)
+                member.nested = self.plan(member.learner, inner)
         clip = getattr(ensemble, "clip", False)
         learned = self.table.derived.get(subsets[0].column or "")
         leaves = learned if isinstance(learned, Leaves) else None
@@ -225,11 +222,11 @@ class Planner:
     def _rows_are_exchangeable(self, scope: Scope) -> bool:
         """Whether a forest's out-of-bag rows are as good as a fold."""
         given = {"groups", "sample_weight", *(() if scope.path else ("fold",))}
-        return self.census.n * scope.share >= 50 and given.isdisjoint(self.table.arguments)
+        return self.census.n_rows * scope.share >= 50 and given.isdisjoint(self.table.arguments)
 
     def _learners(self, ensemble: Any, rows: float) -> list[tuple[str, Any]]:
         census, final = self.census, ensemble.final_estimator
-        learners = named(ensemble.estimators)
+        learners = named_learners(ensemble.estimators)
         if ensemble.estimators is None:
             learners = default_library(
                 self.classify,
@@ -240,7 +237,8 @@ class Planner:
             )
         weighted = "sample_weight" in self.table.arguments
         others = [] if isinstance(final, str) else [("final_estimator", final)]
-        check_learners(learners + others, census.classes, weighted)
+        for name, learner in learners + others:
+            check_can_fit(name, learner, census.outcome, weighted)
         return [(name, self._with_readings(learner)) for name, learner in learners]
 
     def _subsets(self, ensemble: Any, scope: Scope) -> tuple[list[Subset], Deal]:
@@ -264,17 +262,17 @@ class Planner:
                 elif J > 1:
                     self.layout.deals.append(Deal(derive_seed(deal.seed, J), column, J))
                 subsets += [
-                    Subset(f"{j}/{J}", census.n / J, column if J > 1 else None, (j,))
+                    Subset(f"{j}/{J}", census.n_rows / J, column if J > 1 else None, (j,))
                     for j in range(J)
                 ]
             return subsets, deal
         if is_option(wanted, "auto"):
-            wanted = limits.auto_subsets(census.n * scope.share, census.row_cells)
+            wanted = limits.auto_subsets(census.n_rows * scope.share, census.row_values)
             wanted = max(min(wanted, int(census.units * scope.share) // 2), 1)
         if wanted == 1:
-            return [Subset(0 if hasattr(ensemble, "subsets") else None, census.n)], deal
+            return [Subset(0 if hasattr(ensemble, "subsets") else None, census.n_rows)], deal
         column = f"{scope.path}random_subset"
-        subsets = [Subset(j, census.n / wanted, column, (j,)) for j in range(wanted)]
+        subsets = [Subset(j, census.n_rows / wanted, column, (j,)) for j in range(wanted)]
         return subsets, replace(deal, subset=column, n_subsets=int(wanted))
 
     def _labelled_subsets(self, column: str) -> list[Subset]:
@@ -300,7 +298,7 @@ class Planner:
         elif is_option(cv, "auto"):
             cv = limits.auto_folds(census.effective_size * scope.share)
             if cv is None:
-                cv = min(0.1, limit / (census.n * scope.share))
+                cv = min(0.1, limit / (census.n_rows * scope.share))
             elif scope.outer and abs(len(scope.outer[scope.contexts[0]]) - cv) <= cv // 5:
                 folds = dict(scope.outer)  # the model without folds v and w then serves twice
             else:
@@ -333,7 +331,7 @@ class Planner:
             kind = "rows" if self.census.groups is None else "groups"
             part = "" if units == self.census.units else f", so {units} in a training set"
             raise ValueError(
-                f"There are {self.census.units} {kind} (n_samples={self.census.n}){part}: "
+                f"There are {self.census.units} {kind} (n_samples={self.census.n_rows}){part}: "
                 f"fewer than the {n_subsets * per_subset} that {n_subsets} subsets with these "
                 "folds need. Lower subsets or cv, or pass more data."
             )
@@ -397,14 +395,14 @@ def _reads_raw_columns(ensemble: Any) -> bool:
     """Whether a `TableEncoder` of this ensemble gets X as it is."""
     if ensemble.estimators is None or is_option(getattr(ensemble, "subsets", 1), "supervised"):
         return True
-    return any(table_encoder_of(learner) for _, learner in named(ensemble.estimators))
+    return any(table_encoder_of(learner) for _, learner in named_learners(ensemble.estimators))
 
 
 def _leaves_columns_to_encoders(estimator: Any) -> bool:
     """Whether only `TableEncoder` sees X, and so can read a column that comes in another form."""
     if not isinstance(estimator, Ensemble):
         return table_encoder_of(estimator) is not None
-    learners = [] if estimator.estimators is None else named(estimator.estimators)
+    learners = [] if estimator.estimators is None else named_learners(estimator.estimators)
     return not estimator.passthrough and all(_leaves_columns_to_encoders(e) for _, e in learners)
 
 
@@ -418,5 +416,5 @@ def _nodes(tree: Leaves, leaves: Sequence[Subset]) -> list[Subset]:
     for node in sorted({node for subtree in tree.subtrees for node in subtree}):
         own = [by_label[leaf] for leaf in tree.below[node]]
         codes = tuple(sorted(leaf.codes[0] for leaf in own))
-        nodes.append(Subset(node, sum(leaf.rows for leaf in own), own[0].column, codes))
+        nodes.append(Subset(node, sum(leaf.n_rows for leaf in own), own[0].column, codes))
     return nodes

@@ -18,7 +18,8 @@ from dasksemble._core.columns.parsing import Reading
 from dasksemble._core.filters import RowFilter
 from dasksemble._core.rows import Rows
 from dasksemble._core.threads import limit_threads
-from dasksemble._learners.inspect import library_of, weight_argument
+from dasksemble._core.types import loaded_types
+from dasksemble._learners.sample_weights import weight_argument
 from dasksemble.encoding import TableEncoder
 from dasksemble.leafwise import leaves_of
 
@@ -31,7 +32,7 @@ class Subset:
     """The rows whose label in `column` is one of `codes`; all rows if there is no column."""
 
     label: Any
-    rows: float
+    n_rows: float
     column: str | None = None
     codes: tuple[int, ...] = (0,)
 
@@ -62,7 +63,7 @@ class Clusters:
         self.model, self.centers = clusterer, None
         encoder, weights = TableEncoder().fit(sample.X), weight_argument(clusterer)
         extra = {weights: sample.weight} if weights and sample.weight is not None else {}
-        if library_of(clusterer) == "dask_ml":
+        if type(clusterer) in loaded_types("dask_ml.cluster", "KMeans"):
             clusterer.fit(np.asarray(sample.X, dtype=float) if whole is None else whole())
             self.model, self.centers = None, clusterer.cluster_centers_
         elif hasattr(clusterer, "predict"):

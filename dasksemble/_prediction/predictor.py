@@ -18,12 +18,15 @@ from sklearn import config_context, get_config
 from sklearn.pipeline import Pipeline
 
 from dasksemble._core.arrays import take
+from dasksemble._core.models import Model
+from dasksemble._core.outcomes import Classes, Continuous
 from dasksemble._core.schema import Schema, as_features, has_columns
 from dasksemble._core.threads import inside_task, limit_threads, survived_fork
 from dasksemble._data.collections import by_rows, is_lazy, map_rows
 from dasksemble._execution.scheduler import local_cores, run_on_threads
-from dasksemble._learners.inspect import FORESTS
-from dasksemble._learners.predicting import Models, clipped, public_prediction
+from dasksemble._learners.inspection import FORESTS
+from dasksemble._learners.kernels.linear import linear_scores
+from dasksemble._learners.predicting import ModelGroup
 from dasksemble.leafwise import Leafwise
 from dasksemble.metalearners import WeightedMetalearner
 from dasksemble.scaling import Scaled
@@ -68,21 +71,23 @@ class Predictor:
         self.n_classes = 0 if self.classes is None else len(self.classes)
         self.columns = list(ensemble.level_one_.columns)
         self.bounds, self.passthrough = state["bounds"], state["passthrough"]
+        self.outcome = Continuous(self.bounds) if self.classes is None else Classes.of(self.classes)
         self.passthrough_names = state["passthrough_names"]
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k not in ("_all", "_weighted")}
 
-    def _models(self, numbers: Sequence[int]) -> Models:
-        chosen = [self.estimators[m] for m in numbers], [self.present[m] for m in numbers]
-        return Models(*chosen, self.n_classes, self.bounds)
+    def _models(self, numbers: Sequence[int]) -> ModelGroup:
+        return ModelGroup(
+            [Model(self.estimators[m], self.present[m]) for m in numbers], self.outcome
+        )
 
     @cached_property
-    def _all(self) -> Models:
+    def _all(self) -> ModelGroup:
         return self._models(range(len(self.estimators)))
 
     @cached_property
-    def _weighted(self) -> tuple[list[int], Models, np.ndarray]:
+    def _weighted(self) -> tuple[list[int], ModelGroup, np.ndarray]:
         """The models with weight, and for regression the linear ones among them as one."""
         # With no weight at all, one model still checks the input.
         numbers = np.flatnonzero(self.final.weights_).tolist() or [0]
@@ -92,11 +97,11 @@ class Predictor:
         return (
             numbers,
             models,
-            self.final.weights_[numbers][None, list(models.linear)] @ models.thetas,
+            self.final.weights_[numbers][None, list(models.linear)] @ models.coefficients,
         )
 
     def transform(self, X: Any) -> np.ndarray:
-        return self._all.matrix(X).reshape(X.shape[0], len(self.columns))
+        return self._all.predict(X).reshape(X.shape[0], len(self.columns))
 
     def combine(self, Z: np.ndarray, X: Any) -> np.ndarray:
         """The ensemble's prediction from its models', in the form of one model's."""
@@ -104,23 +109,23 @@ class Predictor:
             return np.empty((0, self.n_classes) if self.n_classes > 2 else 0)
         if isinstance(self.final, Leafwise):
             Z = Z.reshape(len(Z), -1, *([self.n_classes] if self.n_classes > 2 else []))
-            return self._clip(self.final.combine(Z, self.final.route(X), self.n_classes))
+            return self._clip(self.final.combine(Z, self.final.route(X), self.outcome))
         Z = Z.reshape(len(Z), -1)
         inputs = metalearner_input(Z, self.passthrough_names, X if self.passthrough else None)
-        return self._clip(public_prediction(self.final, inputs, self.final_present, self.n_classes))
+        return self._clip(Model(self.final, self.final_present).predict(inputs, self.outcome))
 
     def _clip(self, prediction: np.ndarray) -> np.ndarray:
-        return clipped(prediction, self.bounds)
+        return self.outcome.clip(prediction)
 
     def value(self, X: Any) -> np.ndarray:
         if not (isinstance(self.final, WeightedMetalearner) and X.shape[0]):
             return self.combine(self.transform(X), X)
         # A running sum: no rows x models matrix is formed.
         numbers, models, collapsed = self._weighted
-        total, skip = self.final.intercept_, []
-        if (linear := models.scores(X, collapsed)) is not None:
-            total, skip = total + linear[0], list(models.linear)
-        for m, prediction in models.each(X, skip):
+        total, skip = self.final.intercept_, False
+        if len(collapsed) and (linear := linear_scores(collapsed, X)) is not None:
+            total, skip = total + linear[0], True
+        for m, prediction in models.predict_each(X, skip):
             total = total + self.final.term(numbers[m], prediction)
         return self._clip(self.final.inverse_link(np.asarray(total)))
 

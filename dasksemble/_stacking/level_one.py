@@ -13,13 +13,20 @@ from sklearn.base import is_classifier
 
 from dasksemble._core.arrays import take
 from dasksemble._core.filters import RowFilter, all_of
-from dasksemble._core.outcomes import Classes, Continuous
+from dasksemble._core.models import Model
 from dasksemble._core.rows import DeferredRows, Rows
 from dasksemble._core.schema import Schema
 from dasksemble._core.stored import PICKLE_FORMAT
-from dasksemble._graph.tasks import Fit, Result, Results, Settings, attempt, finite
-from dasksemble._learners.predicting import Bounds, clipped
-from dasksemble._planning.plan import Member, Plan
+from dasksemble._core.types import Bounds
+from dasksemble._learners.requests import (
+    FitRequest,
+    FitResult,
+    FitResults,
+    FitSettings,
+    attempt,
+    require_finite,
+)
+from dasksemble._planning.plan import Plan, PlannedModel
 from dasksemble._planning.subsets import Subset
 from dasksemble._planning.validation import Fold
 from dasksemble._prediction.predictor import Predictor, plain_names
@@ -28,10 +35,10 @@ from dasksemble._stacking.metalearner import best_subtree, fit_metalearner
 
 def combine(
     plan: Plan,
-    settings: Settings,
+    settings: FitSettings,
     schema: Schema,
     within: RowFilter,
-    parts: Sequence[Results],
+    parts: Sequence[FitResults],
     filters: Sequence[RowFilter],
     rows: Sequence[Rows],
 ) -> tuple[Any, dict[RowFilter, tuple[np.ndarray, Rows]]]:
@@ -58,7 +65,7 @@ def combine(
     def predictions(train: RowFilter, test: RowFilter) -> list[np.ndarray]:
         trains = (final if member.basis == "out-of-bag" else train for member in members)
         own = [results[m.name, t].predictions[test] for m, t in zip(members, trains, strict=True)]
-        return [clipped(each, y_range) for each in own]
+        return [settings.outcome.within(y_range).clip(each) for each in own]
 
     held_out = Rows.concat([tests[fold.test] for fold in folds])
     by_fold = [predictions(fold.train, fold.test) for fold in folds]
@@ -71,8 +78,13 @@ def combine(
         leaf = held_out.columns[members[0].subset.column or ""][order]
         targets["leaf"] = np.array(sorted(plan.leaves.below[0]))[leaf]
         labels = [member.subset.label for member in members]
-        options = plan.template.final_estimator, Rows(Z, targets), labels, settings.classes
-        with settings.active():
+        options = (
+            plan.template.final_estimator,
+            Rows(Z, targets),
+            labels,
+            getattr(settings.outcome, "labels", None),
+        )
+        with settings.applied():
             leafwise = best_subtree(plan.leaves, *options, plan.seed)
         subsets = [s for s in subsets if s.label in leafwise.subset_of_leaf.values()]
         chosen = [m for m, member in enumerate(members) if member.subset in subsets]
@@ -81,12 +93,12 @@ def combine(
     ensemble = copy.copy(plan.template)
     models, finals = _model_table(members, by_member), [by_member[m][0] for m in members]
     names = models.index
-    columns = level_one_columns(names, settings.classes)
+    columns = level_one_columns(names, getattr(settings.outcome, "labels", None))
     ensemble._fitted = {
         "format": PICKLE_FORMAT,
         "models": models,
         "blocks": _block_counts(subsets, folds, [tests[fold.test] for fold in folds], order),
-        "present": [result.present for result in finals],
+        "present": [result.model and result.model.class_codes for result in finals],
         "schema": vars(schema).copy(),
         "bounds": y_range or _built_in_bounds(plan, finals),
         "is_built_in": plan.is_built_in,
@@ -96,12 +108,12 @@ def combine(
         "errors": errors + [note for result in finals for note in result.dropped],
         "passthrough": ensemble.passthrough,
     }
-    _describe(ensemble, schema, settings.classes)
+    _describe(ensemble, schema, getattr(settings.outcome, "labels", None))
     if plan.readings:
         readings = plan.readings.items()
         ensemble.column_kinds_ = {name: reading["kind"] for name, reading in readings}
         ensemble.column_notes_ = {name: r["note"] for name, r in readings if "note" in r}
-    ensemble.estimators_ = [result.model for result in finals]
+    ensemble.estimators_ = [result.model and result.model.estimator for result in finals]
     ensemble.n_subsets_ = len(subsets)
     ensemble.level_one_ = pd.DataFrame(
         Z.reshape(len(Z), -1),
@@ -109,21 +121,19 @@ def combine(
         columns=columns,
         copy=False,
     )
-    risk = (Continuous() if settings.classes is None else Classes.of(settings.classes)).loss.risks(
-        Z, targets["y"], targets.get("sample_weight")
-    )
+    risk = settings.outcome.loss.risks(Z, targets["y"], targets.get("sample_weight"))
     ensemble.cv_risk_ = pd.Series(risk, index=names, name="risk")
-    with settings.active():
+    with settings.applied():
         fit_metalearner(ensemble, features, leafwise)
     outer = filters[len(folds) :]
     return ensemble, {w: (np.stack(predictions(final, w), axis=1), tests[w]) for w in outer}
 
 
-def _built_in_bounds(plan: Plan, finals: Sequence[Result]) -> Bounds:
+def _built_in_bounds(plan: Plan, finals: Sequence[FitResult]) -> Bounds | None:
     """The built-in regressors stay near the range of y, and their ensemble must too."""
     if not plan.is_built_in or is_classifier(plan.template):
         return None
-    lows, highs = zip(*(result.bounds for result in finals), strict=True)
+    lows, highs = zip(*(r.bounds for r in finals if r.bounds), strict=True)
     return min(lows), max(highs)
 
 
@@ -142,35 +152,36 @@ def _level_one(
     return Z.swapaxes(0, 1), order
 
 
-def as_learner(fit: Fit, plan: Plan, settings: Settings, *arguments: Any) -> Results:
+def as_learner(fit: FitRequest, plan: Plan, settings: FitSettings, *arguments: Any) -> FitResults:
     """`combine` for a nested ensemble, whose result has the form of any other learner's."""
-    results: Results = {}
-    with attempt(fit, results) as result, settings.active():
+    result = FitResult()
+    with attempt(fit, result), settings.applied():
         ensemble, outer = combine(plan, settings, *arguments)
         models, predictor = ensemble._fitted["models"], Predictor(ensemble)
         subsets = getattr(ensemble, "subsets", 1)
         resolutions = len(subsets) if isinstance(subsets, tuple | list) else 1
-        result.rows = int(models.drop_duplicates("subset")["rows"].sum()) // resolutions
+        result.n_rows = int(models.drop_duplicates("subset")["rows"].sum()) // resolutions
         result.seconds, result.dropped = models["fit_time"].sum(), ensemble._fitted["errors"]
-        result.model = ensemble if fit.keep else None
-        result.present = np.arange(predictor.n_classes) if predictor.n_classes else None
+        result.model = Model(ensemble, settings.outcome.class_codes) if fit.keep_model else None
         for where, (Z, rows) in outer.items():
-            prediction = finite(predictor.combine(Z, rows.X))
-            result.predictions[where] = clipped(prediction, fit.bounds)
-    return results
+            prediction = require_finite(predictor.combine(Z, rows.X))
+            result.predictions[where] = settings.outcome.within(fit.bounds).clip(prediction)
+    return {fit.key: result}
 
 
-def _model_table(members: Sequence[Member], results: Mapping[Member, list[Result]]) -> pd.DataFrame:
+def _model_table(
+    members: Sequence[PlannedModel], results: Mapping[PlannedModel, list[FitResult]]
+) -> pd.DataFrame:
     """Models of one learner and one way of splitting the rows form a pool."""
     pools: dict[Any, int] = {}
     rows = [
         (
-            member.learner,
+            member.learner_name,
             member.subset.label,
-            results[member][0].rows,
+            results[member][0].n_rows,
             sum(result.seconds for result in results[member]),
             member.basis,
-            pools.setdefault((member.learner, member.subset.column), len(pools)),
+            pools.setdefault((member.learner_name, member.subset.column), len(pools)),
         )
         for member in members
     ]

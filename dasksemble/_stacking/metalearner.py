@@ -13,7 +13,7 @@ import pandas as pd
 from dasksemble._core.outcomes import Classes, Continuous
 from dasksemble._core.rows import Rows
 from dasksemble._learners.fitting import fit_learner
-from dasksemble._learners.seeds import seeded
+from dasksemble._learners.seeding import seeded
 from dasksemble._planning.subsets import Leaves
 from dasksemble._prediction.predictor import metalearner_input
 from dasksemble.leafwise import Leafwise
@@ -41,7 +41,7 @@ def _fit(
     else:
         final = seeded(final, seed, "final_estimator")
     if not isinstance(final, WeightedMetalearner):
-        return fit_learner(final, copy.deepcopy(rows), classes)
+        return fit_learner(final, copy.deepcopy(rows), outcome)
     return final.fit_level_one(rows, outcome), outcome.class_codes
 
 
@@ -121,15 +121,14 @@ def best_subtree(
     units = rows.columns.get("groups", np.arange(len(rows)))
     half = np.random.default_rng(seed).integers(2, size=units.max() + 1)[units]
     halves = [rows.take(np.flatnonzero(half == h)) for h in (0, 1)]
-    whole, n_classes = (
-        Rows.concat([h.targets() for h in halves]),
-        0 if classes is None else len(classes),
-    )
+    whole = Rows.concat([h.targets() for h in halves])
 
     def risk(tree: Leafwise) -> float:
         held_out = [
             _fit_leafwise(tree, final, train, np.array(subsets), classes, seed).combine(
-                test.X, test.columns["leaf"], n_classes
+                test.X,
+                test.columns["leaf"],
+                Continuous() if classes is None else Classes.of(classes),
             )
             for train, test in (halves[::-1], halves)
         ]

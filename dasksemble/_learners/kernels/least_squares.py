@@ -1,168 +1,218 @@
 """All fold fits of a least-squares learner from one pass over the rows.
 
-These learners see their rows only through the weighted mean and scatter of (X, y). So the pass
-takes those moments per block, each training set adds up its blocks, and the learner's own
-``fit`` runs on a few stand-in rows that have the same moments.
+The pass takes the moments of each block. Each training set adds up its blocks, and the
+learner's own ``fit`` runs on a few stand-in rows that have the same moments.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import blas, lapack, solve_triangular
 from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 
-from dasksemble._core.arrays import as_matrix, compact, take
+from dasksemble._core.models import Model
 from dasksemble._core.rows import Rows
-from dasksemble._learners.kernels import ImpreciseError
-from dasksemble._learners.kernels.linear import split_scaler
-from dasksemble._learners.kernels.parameters import changes_only
+from dasksemble._core.threads import limit_threads
+from dasksemble._core.types import Estimator, Features
+from dasksemble._learners.kernels.grid import BlockGrid
+from dasksemble._learners.kernels.linear import LinearFitKernel, split_scaler
+from dasksemble._learners.kernels.moments import BlockMoments, Moments, block_moments, merge_moments
+from dasksemble._learners.kernels.protocol import SolvedFits, Workload
+from dasksemble._learners.requests import FitRequest, FitSettings, ImpreciseError
 
+_LEAST_VALUES = 2**13  # on a smaller table, the kernel saves nothing
 # Pivots of the correlation matrix. Between these, a direction is neither safely absent nor
 # resolved well enough by a scatter matrix, whose condition number is the square of the data's.
 _ABSENT, _RESOLVED = 5e-14, 1e-7
 
-
-def supports(model: Any) -> bool:
-    common = "fit_intercept copy_X tol"
-    penalised = f"{common} alpha max_iter random_state"
-    if type(model) is Ridge:
-        is_exact = model.solver in ("auto", "cholesky", "svd")
-        return is_exact and changes_only(model, f"{penalised} solver")
-    if type(model) in (Lasso, ElasticNet):
-        known = f"{penalised} l1_ratio precompute warm_start positive selection"
-        return isinstance(model.precompute, bool) and changes_only(model, known)
-    return type(model) is LinearRegression and changes_only(model, f"{common} n_jobs")
+_COMMON = "fit_intercept copy_X tol"
+_PENALISED = f"{_COMMON} alpha max_iter random_state"
+_SPARSE = f"{_PENALISED} l1_ratio precompute warm_start positive selection"
 
 
-class Moments(NamedTuple):
-    """Per block: rows, their total weight, the mean of (X, y), and the scatter around it."""
+class LeastSquaresKernel(LinearFitKernel):
+    known_parameters: ClassVar[Mapping[type, str]] = {
+        LinearRegression: f"{_COMMON} n_jobs",
+        Ridge: f"{_PENALISED} solver",
+        Lasso: _SPARSE,
+        ElasticNet: _SPARSE,
+    }
 
-    rows: np.ndarray
-    weight: np.ndarray
-    mean: np.ndarray
-    scatter: np.ndarray
+    def reproduces(self, model: Estimator) -> bool:
+        if type(model) is Ridge:
+            return model.solver in ("auto", "cholesky", "svd")  # the others are iterative
+        return isinstance(getattr(model, "precompute", False), bool)  # not a Gram matrix
 
-    def pool(self, blocks: np.ndarray) -> Moments:
-        """The moments of the union of some blocks."""
-        weight = self.weight[blocks]
-        if not weight.any():
-            raise ImpreciseError
-        mean = weight @ self.mean[blocks] / weight.sum()
-        shifts = (self.mean[blocks] - mean) * np.sqrt(weight)[:, None]
-        scatter = self.scatter[blocks].sum(axis=0) + shifts.T @ shifts
-        return Moments(self.rows[blocks].sum(), weight.sum(), mean, scatter)
+    def pays(self, work: Workload) -> bool:
+        return super().pays(work) and work.table_rows * work.n_features >= _LEAST_VALUES
 
-
-def moments(rows: Rows, sizes: Mapping[str, int], weighted: bool) -> Moments:
-    """The moments of each combination of the labels in `sizes`, in row-major order."""
-    X = as_matrix(rows.X)
-    if X is None:
-        raise ImpreciseError
-    size, p = int(np.prod(list(sizes.values()))), X.shape[1]
-    block = rows.blocks(sizes)
-    weight = rows.columns["sample_weight"] if weighted else np.ones(len(rows))
-    count, total = np.bincount(block, minlength=size), np.bincount(block, weight, size)
-    out = Moments(count, total, np.zeros((size, p + 1)), np.zeros((size, p + 1, p + 1)))
-    out.mean[:, p] = np.bincount(block, weight * rows.y, size) / np.where(total, total, 1)
-    y = rows.y - out.mean[block, p]
-    out.scatter[:, p, p], drift = (np.bincount(block, weight * v, size) for v in (y * y, y))
-
-    order = np.argsort(compact(block, size), kind="stable")
-    factors = np.stack([weight[order], (weight * y)[order]])
-    # Picking rows out of columns is slow unless it is done for all blocks at once.
-    ordered = None if X.flags.c_contiguous else take(X, order)
-    stops = np.cumsum(count)
-    # Each array operation hands the GIL to another thread and back, so the loop has few.
-    with np.errstate(invalid="ignore", over="ignore"):
-        for b in np.flatnonzero(total):
-            own = slice(stops[b] - count[b], stops[b])
-            x = (take(X, order[own]) if ordered is None else ordered[own]).astype(float, copy=False)
-            sums, products = factors[:, own] @ x
-            out.mean[b, :p] = sums / total[b]
-            out.scatter[b, p, :p] = out.scatter[b, :p, p] = products - drift[b] * out.mean[b, :p]
-            x -= out.mean[b, :p]
-            if weighted:
-                x *= np.sqrt(factors[0, own, None])
-            out.scatter[b, :p, :p] = x.T @ x
-    return out
+    def solve(
+        self,
+        learner: Estimator,
+        requests: Sequence[FitRequest],
+        subset: Rows,
+        grid: BlockGrid,
+        settings: FitSettings,
+    ) -> SolvedFits:
+        statistics = Statistics.of(subset, grid, for_scaler=has_scaler(learner))
+        return FitsFromMoments(learner, statistics, settings.feature_names)
 
 
-def merge(parts: Sequence[Moments]) -> Moments:
-    """The moments of the same blocks over several chunks."""
-    weight = sum(part.weight for part in parts)
-    total = sum(part.weight[:, None] * part.mean for part in parts)
-    mean = total / np.where(weight, weight, 1)[:, None]
-    shifts = np.stack([(part.mean - mean) * np.sqrt(part.weight)[:, None] for part in parts], 1)
-    scatter = shifts.transpose(0, 2, 1) @ shifts
-    for part in parts:
-        scatter += part.scatter
-    return Moments(np.sum([part.rows for part in parts], axis=0), np.asarray(weight), mean, scatter)
+def has_scaler(learner: Estimator) -> bool:
+    scaler, _ = split_scaler(learner)
+    return scaler is not None
 
 
-def _stand_ins(pooled: Moments) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
-    """X, y and weights with the given moments, and whether the columns are independent."""
-    S, mean, p = pooled.scatter, pooled.mean, len(pooled.mean) - 1
-    if not np.isfinite(S).all():
-        raise ImpreciseError
-    norm = np.sqrt(S.diagonal()[:p])
-    relative = norm / np.sqrt(pooled.weight) / np.maximum(np.abs(mean[:p]), 1e-300)
-    norm = np.where(relative < 1e-13, 0, norm)  # constant, but for the rounding of its mean
-    scale = np.where(norm, norm, np.inf)
-    U, order, rank, _ = lapack.dpstrf(S[:p, :p] / scale / scale[:, None], tol=_ABSENT)
-    U, order = np.triu(U[:rank]), order - 1
-    if not rank or U[-1, rank - 1] ** 2 < _RESOLVED or (relative[norm > 0] < _RESOLVED).any():
-        raise ImpreciseError
-    explained = solve_triangular(U[:, :rank], (S[p, :p] / scale)[order[:rank]], trans="T")
-    root = np.zeros((p + 1, p + 1))
-    root[:rank, order], root[:rank, p] = U * norm[order], explained
-    root[p, p] = np.sqrt(max(S[p, p] - blas.ddot(explained, explained), 0))
-    rows = mean + np.vstack([root, -root]) * np.sqrt((p + 1) / pooled.weight)
-    weight = np.full(len(rows), pooled.weight / len(rows))
-    return rows[:, :p], rows[:, p], weight, rank == np.count_nonzero(norm)
+class Statistics(NamedTuple):
+    """All that least-squares learners need of some rows.
+
+    Attributes
+    ----------
+    unweighted : only if there are weights and a scaler, which a pipeline gives none.
+    """
+
+    grid: BlockGrid
+    moments: BlockMoments
+    unweighted: BlockMoments | None
+
+    @staticmethod
+    def of(rows: Rows, grid: BlockGrid, for_scaler: bool) -> Statistics:
+        is_weighted = rows.weight is not None
+        unweighted = None
+        with limit_threads(1):
+            if is_weighted and for_scaler:
+                unweighted = block_moments(rows, grid, is_weighted=False)
+            return Statistics(grid, block_moments(rows, grid, is_weighted), unweighted)
+
+    @staticmethod
+    def merge(chunks: Sequence[Statistics]) -> Statistics:
+        unweighted = [chunk.unweighted for chunk in chunks if chunk.unweighted is not None]
+        with limit_threads(1):
+            return Statistics(
+                grid=chunks[0].grid,
+                moments=merge_moments([chunk.moments for chunk in chunks]),
+                unweighted=merge_moments(unweighted) if unweighted else None,
+            )
 
 
-def coefficients_only(estimator: Any, pooled: Moments) -> LinearRegression | None:
-    """A bare stand-in for a fold model, where a well-conditioned linear solve gives it."""
-    if type(estimator) not in (LinearRegression, Ridge) or not estimator.fit_intercept:
+@dataclass(frozen=True)
+class FitsFromMoments:
+    """The models of one learner on any union of blocks."""
+
+    learner: Estimator
+    statistics: Statistics
+    feature_names: list[Hashable] | None
+
+    def finish(self, request: FitRequest) -> tuple[Model, int]:
+        grid, moments, unweighted = self.statistics
+        is_used = grid.used_by(request)
+        of_model = moments.union(is_used)
+        estimator = None if request.keep_model else _solve_directly(self.learner, of_model)
+        if estimator is None:
+            of_scaler = None if unweighted is None else unweighted.union(is_used)
+            names = self.feature_names if request.keep_model else None
+            estimator = _fit_on_stand_ins(request.seeded(self.learner), of_model, of_scaler, names)
+        return Model(estimator), of_model.n_rows
+
+
+def _solve_directly(learner: Estimator, moments: Moments) -> LinearRegression | None:
+    """A fold model's bare coefficients, where a well-conditioned linear solve gives them."""
+    if type(learner) not in (LinearRegression, Ridge) or not learner.fit_intercept:
         return None
-    S, mean, alpha = pooled.scatter, pooled.mean, getattr(estimator, "alpha", 0)
+    alpha = getattr(learner, "alpha", 0)
     if not (isinstance(alpha, int | float) and alpha >= 0):
         return None
-    A = S[:-1, :-1] + alpha * np.eye(len(S) - 1)
-    factor, coef, failed = lapack.dposv(A, S[-1, :-1])
-    cutoff = max(_RESOLVED, 1e3 * estimator.tol**2 * (type(estimator) is LinearRegression))
-    if failed or not lapack.dpocon(factor, np.abs(A).sum(axis=0).max())[0] > cutoff:
+    scatter, mean = moments.scatter, moments.mean
+    system = scatter[:-1, :-1] + alpha * np.eye(len(scatter) - 1)
+    factor, coef, failed = lapack.dposv(system, scatter[-1, :-1])
+    if failed:
+        return None
+    inverse_condition, _ = lapack.dpocon(factor, np.abs(system).sum(axis=0).max())
+    cutoff = _RESOLVED
+    if type(learner) is LinearRegression:  # it drops the directions that are below its tol
+        cutoff = max(cutoff, 1e3 * learner.tol**2)
+    if not inverse_condition > cutoff:
         return None
     model = LinearRegression()
-    model.coef_, model.intercept_ = coef, mean[-1] - mean[:-1] @ coef
+    model.coef_ = coef
+    model.intercept_ = mean[-1] - mean[:-1] @ coef
     return model
 
 
-def fit(estimator: Any, pooled: Moments, unweighted: Moments, names: list[Any] | None) -> Any:
-    """Fit in place. A scaler takes the unweighted moments, as it would in ``Pipeline.fit``."""
-    scaler, model = split_scaler(estimator)
-    X, y, weight, independent = _stand_ins(pooled)
-    if not independent and (getattr(model, "alpha", 1) == 0 or _keeps_noise(model)):
+class _StandIns(NamedTuple):
+    """A few rows that have given moments."""
+
+    X: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    is_full_rank: bool  # apart from constant columns
+
+
+def _stand_ins(moments: Moments) -> _StandIns:
+    """Two rows for each row of a square root of the scatter: the mean plus it, and minus it."""
+    _, total_weight, mean, scatter = moments
+    p = len(mean) - 1
+    if not np.isfinite(scatter).all():
+        raise ImpreciseError
+    norm = np.sqrt(scatter.diagonal()[:p])
+    relative_spread = norm / np.sqrt(total_weight) / np.maximum(np.abs(mean[:p]), 1e-300)
+    norm = np.where(relative_spread < 1e-13, 0, norm)  # constant, but for the rounding of its mean
+    scale = np.where(norm, norm, np.inf)
+
+    # A pivoted Cholesky factor of the correlations, which stops at their rank.
+    correlation = scatter[:p, :p] / scale / scale[:, None]
+    factor, pivots, rank, _ = lapack.dpstrf(correlation, tol=_ABSENT)
+    factor = np.triu(factor[:rank])
+    order = pivots - 1  # LAPACK counts from 1
+    if rank == 0 or factor[-1, rank - 1] ** 2 < _RESOLVED:
+        raise ImpreciseError
+    if (relative_spread[norm > 0] < _RESOLVED).any():
         raise ImpreciseError
 
-    def framed(X: np.ndarray) -> Any:
-        return X if names is None else pd.DataFrame(X, columns=names)
+    with_y = (scatter[p, :p] / scale)[order[:rank]]
+    explained = solve_triangular(factor[:, :rank], with_y, trans="T")
+    root = np.zeros((p + 1, p + 1))
+    root[:rank, order] = factor * norm[order]
+    root[:rank, p] = explained
+    root[p, p] = np.sqrt(max(scatter[p, p] - blas.ddot(explained, explained), 0))
 
-    features = framed(X)
-    if scaler:
-        plain, _, counts, _ = (
-            (X, y, weight, None) if unweighted is pooled else _stand_ins(unweighted)
-        )
-        features = scaler.fit(framed(plain), sample_weight=counts).transform(features)
+    rows = mean + np.vstack([root, -root]) * np.sqrt((p + 1) / total_weight)
+    weight = np.full(len(rows), total_weight / len(rows))
+    return _StandIns(rows[:, :p], rows[:, p], weight, is_full_rank=rank == np.count_nonzero(norm))
+
+
+def _fit_on_stand_ins(
+    learner: Estimator,
+    of_model: Moments,
+    of_scaler: Moments | None,
+    feature_names: list[Hashable] | None,
+) -> Estimator:
+    """Fit in place. `of_scaler` is None if a scaler's moments are the model's."""
+    scaler, model = split_scaler(learner)
+    rows = _stand_ins(of_model)
+    if not rows.is_full_rank and _fits_rounding_noise(model):
+        raise ImpreciseError
+
+    def named(X: np.ndarray) -> Features:
+        return X if feature_names is None else pd.DataFrame(X, columns=feature_names)
+
+    X = named(rows.X)
+    if scaler is not None:
+        scaler_rows = rows if of_scaler is None else _stand_ins(of_scaler)
+        scaler.fit(named(scaler_rows.X), sample_weight=scaler_rows.weight)
         scaler.n_samples_seen_ = np.round(scaler.n_samples_seen_)
-    model.fit(features, y, sample_weight=weight)
-    return estimator
+        X = scaler.transform(X)
+    model.fit(X, rows.y, sample_weight=rows.weight)
+    return learner
 
 
-def _keeps_noise(model: Any) -> bool:
-    """Whether the learner would fit directions that the moments have rounded to nothing."""
-    return type(model) is LinearRegression and model.tol < 1e-6
+def _fits_rounding_noise(model: Estimator) -> bool:
+    """Whether the model would fit directions that the moments have rounded to nothing."""
+    if type(model) is LinearRegression:
+        return model.tol < 1e-6
+    return model.alpha == 0

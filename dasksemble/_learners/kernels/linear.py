@@ -2,20 +2,36 @@
 
 from __future__ import annotations
 
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
-from sklearn import linear_model as lm
+from sklearn import linear_model
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dasksemble._learners.kernels.parameters import changes_only
+from dasksemble._core.arrays import as_matrix
+from dasksemble._core.rows import DeferredRows
+from dasksemble._core.types import Estimator, Features
+from dasksemble._learners.kernels.grid import fits_one_task
+from dasksemble._learners.kernels.protocol import FitKernel, Kernel, Workload, changes_only
+from dasksemble._learners.sample_weights import routes_weights
 
-_REGRESSORS = (
-    *(lm.LinearRegression, lm.Ridge, lm.Lasso, lm.ElasticNet, lm.BayesianRidge),
-    *(lm.RidgeCV, lm.LassoCV, lm.ElasticNetCV, lm.HuberRegressor, lm.SGDRegressor),
+_MODELS = (
+    linear_model.BayesianRidge,
+    linear_model.ElasticNet,
+    linear_model.ElasticNetCV,
+    linear_model.HuberRegressor,
+    linear_model.Lasso,
+    linear_model.LassoCV,
+    linear_model.LinearRegression,
+    linear_model.LogisticRegression,
+    linear_model.Ridge,
+    linear_model.RidgeCV,
+    linear_model.SGDRegressor,
 )
-# The parameters of those and of LogisticRegression that have no say once the model is fitted.
+# Their parameters that have no say once the model is fitted.
 _FIT_ONLY = """
     alpha alphas alpha_1 alpha_2 alpha_init alpha_per_target average C class_weight compute_score
     copy_X cv dual early_stopping eps epsilon eta0 fit_intercept gcv_mode intercept_scaling
@@ -25,9 +41,58 @@ _FIT_ONLY = """
 """
 
 
-def split_scaler(estimator: Any) -> tuple[StandardScaler | None, Any]:
-    """The model behind at most one StandardScaler, and that scaler."""
-    if type(estimator) is Pipeline and changes_only(estimator, "steps memory verbose"):
+class LinearKernel(Kernel):
+    """Predicts for fitted linear models that have one score per row, also behind a scaler."""
+
+    known_parameters: ClassVar[Mapping[type, str]] = dict.fromkeys(_MODELS, _FIT_ONLY)
+
+    def accepts(self, estimator: Estimator) -> bool:
+        _, model = split_scaler(estimator)
+        if not (super().accepts(model) and isinstance(model.coef_, np.ndarray)):  # not sparse
+            return False
+        return len(np.atleast_2d(model.coef_)) == 1
+
+    def coefficients(self, estimator: Estimator) -> np.ndarray:
+        """Those of the unscaled features, then the intercept."""
+        scaler, model = split_scaler(estimator)
+        theta = np.append(model.coef_, model.intercept_).astype(float)
+        if scaler is not None and scaler.with_std:
+            theta[:-1] /= scaler.scale_
+        if scaler is not None and scaler.with_mean:
+            theta[-1] -= theta[:-1] @ scaler.mean_
+        return theta
+
+
+def linear_scores(coefficients: np.ndarray, X: Features | DeferredRows) -> np.ndarray | None:
+    """Models x rows. None unless X is a finite matrix of the right width.
+
+    The public call then accepts or refuses it.
+    """
+    slopes, intercepts = coefficients[:, :-1], coefficients[:, -1:]
+    if X.shape[1:] != slopes.shape[1:]:
+        return None
+    batches = X.batches() if isinstance(X, DeferredRows) else [as_matrix(X)]
+    scores = np.empty((len(coefficients), X.shape[0]))
+    start = 0
+    with np.errstate(invalid="ignore", over="ignore"):
+        for matrix in batches:
+            if matrix is None:
+                return None
+            stop = start + len(matrix)
+            np.matmul(slopes, matrix.astype(float, copy=False).T, out=scores[:, start:stop])
+            start = stop
+        scores += intercepts
+        return scores if np.isfinite(scores.sum()) else None
+
+
+def is_plain_pipeline(estimator: Estimator) -> bool:
+    """Whether this is scikit-learn's own pipeline, with no parameter that changes its steps."""
+    return type(estimator) is Pipeline and changes_only(estimator, "steps memory verbose")
+
+
+def split_scaler(estimator: Estimator) -> tuple[StandardScaler | None, Estimator]:
+    """The model behind at most one StandardScaler, and that scaler. Else the estimator itself."""
+    if is_plain_pipeline(estimator):
         *front, model = (step for _, step in estimator.steps)
         if not front:
             return None, model
@@ -37,17 +102,19 @@ def split_scaler(estimator: Any) -> tuple[StandardScaler | None, Any]:
     return None, estimator
 
 
-def affine(estimator: Any) -> np.ndarray | None:
-    """The coefficients, then the intercept, of a prediction or of a binary classifier's logit."""
-    scaler, model = split_scaler(estimator)
-    binary = type(model) is lm.LogisticRegression and len(model.classes_) == 2
-    if not ((binary or type(model) in _REGRESSORS) and isinstance(model.coef_, np.ndarray)):
-        return None
-    if not changes_only(model, _FIT_ONLY):
-        return None
-    theta = np.append(model.coef_, model.intercept_).astype(float)
-    if scaler and scaler.with_std:
-        theta[:-1] /= scaler.scale_
-    if scaler and scaler.with_mean:
-        theta[-1] -= theta[:-1] @ scaler.mean_
-    return theta
+class LinearFitKernel(FitKernel):
+    """Fits a linear model, also behind a scaler, from one square matrix per block."""
+
+    @abstractmethod
+    def reproduces(self, model: Estimator) -> bool:
+        """Whether the kernel gives the model's own result for these values of its parameters."""
+
+    def accepts(self, estimator: Estimator) -> bool:
+        scaler, model = split_scaler(estimator)
+        if scaler is not None and routes_weights(estimator):
+            return False  # the scaler may get weights too
+        return super().accepts(model) and self.reproduces(model)
+
+    def pays(self, work: Workload) -> bool:
+        is_tall = work.subset_rows >= 4 * work.n_features
+        return work.is_numeric and is_tall and fits_one_task(work.n_blocks, work.n_features)

@@ -3,11 +3,16 @@
 The fits differ in a fold each, so their optima are close. The Hessian of each block is taken
 once, near the first optimum, and then every fit steps with the sum of its own blocks' Hessians.
 One pass over the rows gives the gradients of all fits.
+
+A fit's ``theta`` holds its coefficients, then its intercept. ``uses[f, b]`` says whether fit f
+trains on block b.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -15,138 +20,230 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import validate_data
 
 from dasksemble._core.arrays import as_matrix, positions_by_code, take
-from dasksemble._core.filters import RowFilter
+from dasksemble._core.models import Model
+from dasksemble._core.outcomes import Outcome
 from dasksemble._core.penalties import HAS_ALPHA, alpha_of
 from dasksemble._core.rows import Rows
-from dasksemble._learners.kernels import ImpreciseError
-from dasksemble._learners.kernels.linear import split_scaler
-from dasksemble._learners.kernels.parameters import changes_only
+from dasksemble._core.types import Estimator, Features
+from dasksemble._learners.kernels.grid import BlockGrid
+from dasksemble._learners.kernels.linear import LinearFitKernel, split_scaler
+from dasksemble._learners.kernels.protocol import SolvedFits, Workload
+from dasksemble._learners.requests import FitKey, FitRequest, FitSettings, ImpreciseError
 
-_BLOCK_ROWS = 2048
+_LEAST_VALUES = 2**16  # on a smaller subset, the kernel saves nothing
+_PIECE_ROWS = 2048
+_MOST_STEPS = 30
 
 
-def supports(model: Any) -> bool:
-    return (
-        type(model) is LogisticRegression
-        and changes_only(
-            model, "alpha C l1_ratio solver tol max_iter random_state warm_start n_jobs"
+class LogisticKernel(LinearFitKernel):
+    known_parameters: ClassVar[Mapping[type, str]] = {
+        LogisticRegression: "alpha C l1_ratio solver tol max_iter random_state warm_start n_jobs"
+    }
+
+    def reproduces(self, model: Estimator) -> bool:
+        return (
+            model.solver in ("auto", "lbfgs", "newton-cholesky", "newton-cg")
+            and not model.l1_ratio
+            and alpha_of(model) is not None
+            # Fewer iterations or a looser tolerance ask for an early stop, not for the optimum.
+            and model.max_iter >= 100
+            and model.tol <= 1e-4
         )
-        and model.solver in ("auto", "lbfgs", "newton-cholesky", "newton-cg")
-        and not model.l1_ratio
-        and alpha_of(model) is not None
-        # Fewer iterations or a looser tolerance ask for an early stop, not for the optimum.
-        and model.max_iter >= 100
-        and model.tol <= 1e-4
-    )
 
+    def pays(self, work: Workload) -> bool:
+        return (
+            super().pays(work)
+            and work.outcome.width == 1
+            and work.subset_rows * work.n_features >= _LEAST_VALUES
+            and work.n_fits > 2
+            and work.n_features <= 30 * work.n_fits  # or a Hessian costs more than the fits
+        )
 
-def solve(
-    estimator: Any, rows: Rows, block: np.ndarray, uses: np.ndarray
-) -> tuple[np.ndarray, int]:
-    """Each fit's coefficients, then its intercept; and the number of steps.
-
-    ``uses[f, b]`` says whether fit f trains on block b.
-    """
-    (scaler, model), X, y = split_scaler(estimator), as_matrix(rows.X), rows.y
-    if X is None:
-        raise ImpreciseError
-    X = np.ascontiguousarray(X)
-    weight = np.ones(len(y)) if rows.weight is None else rows.weight
-    center = X[:_BLOCK_ROWS].mean(axis=0, dtype=float)
-    pieces = []
-    for b, members in enumerate(positions_by_code(block, uses.shape[1])):
-        for first in range(0, len(members), _BLOCK_ROWS):
-            index = members[first : first + _BLOCK_ROWS]
-            design = np.ones((len(index), X.shape[1] + 1))
-            np.subtract(take(X, index), center, out=design[:, :-1])
-            pieces.append((b, design, y[index], weight[index]))
-    totals = [uses @ np.bincount(block, weight * (y == c), uses.shape[1]) for c in (0, 1)]
-    if not (np.min(totals) > 0 and np.isfinite(center).all()):
-        raise ImpreciseError
-    ridge = np.tile(np.append(np.full(X.shape[1], alpha_of(model), float), 0), (len(uses), 1))
-    if scaler and scaler.with_std:
-        # Scaling a feature is the same as scaling its penalty by its variance.
-        sums: Any = sum(uses[:, b, None] * d.sum(axis=0) for b, d, *_ in pieces)
-        squares = sum(uses[:, b, None] * np.einsum("ij,ij->j", d, d) for b, d, *_ in pieces)
-        variance = squares / sums[:, -1:] - np.square(sums / sums[:, -1:])
-        ridge *= np.where(variance > 1e-12 * squares / sums[:, -1:], variance, 1)
-
-    def hessians(theta: np.ndarray, stride: int = 1) -> np.ndarray:
-        out = np.zeros((uses.shape[1], len(theta), len(theta)))
-        for b, design, _, w in pieces:
-            p = special.expit(design[::stride] @ theta)
-            scaled = design[::stride] * np.sqrt(stride * w[::stride] * p * (1 - p))[:, None]
-            out[b] += scaled.T @ scaled
-        return out
-
-    def gradients(thetas: np.ndarray, uses: np.ndarray) -> np.ndarray:
-        out = thetas * ridge[: len(thetas)]
-        for b, design, target, w in pieces:
-            score = thetas @ design.T
-            # tanh is vectorised, and expit is not.
-            out += uses[:, b, None] * (((0.5 * np.tanh(0.5 * score) + (0.5 - target)) * w) @ design)
-        return out
-
-    def inverses(blocks: np.ndarray, uses: np.ndarray) -> np.ndarray:
-        systems = np.tensordot(uses, blocks, 1) + ridge[: len(uses), None] * np.eye(ridge.shape[1])
-        scale = 1 / np.sqrt(np.diagonal(systems, axis1=1, axis2=2))
-        scale = scale[:, :, None] * scale[:, None, :]
-        inverse = np.linalg.inv(systems * scale)
-        if not np.abs(inverse).max() < 1e10:
-            raise ImpreciseError
-        return inverse * scale
-
-    def step(thetas: np.ndarray, inverse: np.ndarray, uses: np.ndarray) -> float:
-        """Move in place. Returns the largest Newton decrement per unit of weight."""
-        gradient = gradients(thetas, uses)
-        move = (inverse @ gradient[:, :, None])[:, :, 0]
-        thetas -= move
-        return float(((gradient * move).sum(axis=1) / np.min(totals, axis=0).min()).max())
-
-    with np.errstate(all="ignore"):
+    def solve(
+        self,
+        learner: Estimator,
+        requests: Sequence[FitRequest],
+        subset: Rows,
+        grid: BlockGrid,
+        settings: FitSettings,
+    ) -> SolvedFits:
+        uses = np.array([grid.used_by(request) for request in requests])
+        block = grid.block_of_each_row(subset)
         try:
-            everything = np.ones((1, uses.shape[1]))
-            start = np.append(np.zeros(X.shape[1]), np.log(totals[1][0] / totals[0][0]))[None]
-            # Far from the optimum, a sample of the rows gives a good enough Hessian.
-            stride = int(np.clip(np.min(totals) / weight.mean() / 60 / X.shape[1], 1, 8))
-            for _ in range(30):
-                if step(start, inverses(hessians(start[0], stride), everything), everything) < 1e-3:
-                    break
-            thetas = start.repeat(len(uses), axis=0)
-            inverse, before = inverses(hessians(start[0]), uses), np.inf
-            for steps in range(1, 30):
-                decrement = step(thetas, inverse, uses)
-                if not decrement < before:
-                    break
-                if decrement < max(model.tol**2, 1e-26):
-                    thetas[:, -1] -= thetas[:, :-1] @ center
-                    return thetas, steps
-                before = decrement
-        except linalg.LinAlgError:
-            pass
-    raise ImpreciseError
+            with np.errstate(all="ignore"):
+                thetas, n_steps = _Newton(learner, subset, block, uses).solve()
+        except linalg.LinAlgError as error:
+            raise ImpreciseError from error
+        keys = [request.key for request in requests]
+        counts = uses @ np.bincount(block, minlength=grid.n_blocks)
+        return _Optima(
+            learner=learner,
+            subset=subset,
+            outcome=settings.outcome,
+            thetas=dict(zip(keys, thetas, strict=True)),
+            counts=dict(zip(keys, counts.tolist(), strict=True)),
+            n_steps=n_steps,
+        )
 
 
-def as_fitted(theta: np.ndarray, steps: int, classes: Any) -> LogisticRegression:
-    """A model for the unscaled features, with the attributes that ``fit`` would give it."""
-    model = LogisticRegression()
-    model.coef_, model.intercept_ = theta[None, :-1].copy(), theta[-1:].copy()
-    model.classes_, model.n_features_in_, model.n_iter_ = classes, len(theta) - 1, np.array([steps])
-    return model
+class _Piece(NamedTuple):
+    """Rows of one block, few enough for the processor's cache."""
+
+    block: int
+    design: np.ndarray  # the centred features, then a column of ones
+    y: np.ndarray
+    weight: np.ndarray
 
 
-def adopt(estimator: Any, fitted: LogisticRegression, subset: Rows, train: RowFilter) -> Any:
-    """Make the user's own estimator predict what `fitted` does."""
-    scaler, model = split_scaler(estimator)
-    vars(model).update({name: v for name, v in vars(fitted).items() if name.endswith("_")})
-    if HAS_ALPHA:  # the same versions record their solver
-        model.solver_ = "lbfgs" if model.solver == "auto" else model.solver
-    if scaler:
-        scaler.fit(subset.where(train).X if train else subset.X)
+class _Newton:
+    def __init__(self, learner: Estimator, rows: Rows, block: np.ndarray, uses: np.ndarray) -> None:
+        X, weight = as_matrix(rows.X), rows.weight_or_ones
+        if X is None:
+            raise ImpreciseError
+        X = np.ascontiguousarray(X)
+        scaler, model = split_scaler(learner)
+        self.uses = uses
+        self.n_blocks = uses.shape[1]
+        self.tol = model.tol
+        self.mean_weight = weight.mean()
+        self.centre = X[:_PIECE_ROWS].mean(axis=0, dtype=float)
+        self.pieces = list(self._pieces(X, rows.y, weight, block))
+
+        by_class = [np.bincount(block, weight * (rows.y == code), self.n_blocks) for code in (0, 1)]
+        self.class_weights = np.array([uses @ by_block for by_block in by_class])  # classes x fits
+        if not (self.class_weights.min() > 0 and np.isfinite(self.centre).all()):
+            raise ImpreciseError
+
+        self.penalty = np.full((len(uses), X.shape[1] + 1), alpha_of(model), float)
+        self.penalty[:, -1] = 0
+        if scaler is not None and scaler.with_std:
+            # Scaling a feature is the same as scaling its penalty by its variance.
+            self.penalty *= self._variances()
+
+    def _pieces(
+        self, X: np.ndarray, y: np.ndarray, weight: np.ndarray, block: np.ndarray
+    ) -> Iterator[_Piece]:
+        for number, members in enumerate(positions_by_code(block, self.n_blocks)):
+            for first in range(0, len(members), _PIECE_ROWS):
+                index = members[first : first + _PIECE_ROWS]
+                design = np.ones((len(index), X.shape[1] + 1))
+                np.subtract(take(X, index), self.centre, out=design[:, :-1])
+                yield _Piece(number, design, y[index], weight[index])
+
+    def _variances(self) -> np.ndarray:
+        """Fits x columns, unweighted as in a scaler, and 1 for a constant column."""
+        sums, squares = np.zeros_like(self.penalty), np.zeros_like(self.penalty)
+        for block, design, _, _ in self.pieces:
+            is_used = self.uses[:, block]
+            sums[is_used] += design.sum(axis=0)
+            squares[is_used] += np.einsum("ij,ij->j", design, design)
+        n_rows = sums[:, -1:]
+        variance = squares / n_rows - np.square(sums / n_rows)
+        return np.where(variance > 1e-12 * squares / n_rows, variance, 1)
+
+    def solve(self) -> tuple[np.ndarray, int]:
+        """Each fit's theta for the uncentred features, and the number of steps."""
+        start = self._near_optimum()
+        inverses = self._inverse_hessians(self._block_hessians(start), self.uses)
+        thetas = np.tile(start, (len(self.uses), 1))
+        previous = np.inf
+        for n_steps in range(1, _MOST_STEPS):
+            decrement = self._step(thetas, inverses, self.uses)
+            if not decrement < previous:
+                break
+            if decrement < max(self.tol**2, 1e-26):
+                thetas[:, -1] -= thetas[:, :-1] @ self.centre
+                return thetas, n_steps
+            previous = decrement
+        raise ImpreciseError
+
+    def _near_optimum(self) -> np.ndarray:
+        """A rough solution for all rows of the subset."""
+        n_features = len(self.centre)
+        all_blocks = np.ones((1, self.n_blocks))
+        negatives, positives = self.class_weights[:, 0]
+        thetas = np.append(np.zeros(n_features), np.log(positives / negatives))[None]
+        # Far from the optimum, 60 rows of the rarer class per feature give a good enough Hessian.
+        rarer_rows = self.class_weights.min() / self.mean_weight
+        stride = int(np.clip(rarer_rows / 60 / n_features, 1, 8))
+        for _ in range(_MOST_STEPS):
+            inverses = self._inverse_hessians(self._block_hessians(thetas[0], stride), all_blocks)
+            if self._step(thetas, inverses, all_blocks) < 1e-3:
+                break
+        return thetas[0]
+
+    def _block_hessians(self, theta: np.ndarray, stride: int = 1) -> np.ndarray:
+        """Each block's Hessian at one theta, estimated from every `stride`-th row."""
+        hessians = np.zeros((self.n_blocks, len(theta), len(theta)))
+        for piece in self.pieces:
+            design, weight = piece.design[::stride], piece.weight[::stride]
+            p = special.expit(design @ theta)
+            scaled = design * np.sqrt(stride * weight * p * (1 - p))[:, None]
+            hessians[piece.block] += scaled.T @ scaled
+        return hessians
+
+    def _inverse_hessians(self, block_hessians: np.ndarray, uses: np.ndarray) -> np.ndarray:
+        """One for each fit, with its penalty."""
+        penalties = self.penalty[: len(uses), None] * np.eye(self.penalty.shape[1])
+        hessians = np.tensordot(uses, block_hessians, 1) + penalties
+        scale = 1 / np.sqrt(np.diagonal(hessians, axis1=1, axis2=2))
+        scale = scale[:, :, None] * scale[:, None, :]
+        inverses = np.linalg.inv(hessians * scale)
+        if not np.abs(inverses).max() < 1e10:
+            raise ImpreciseError
+        return inverses * scale
+
+    def _gradients(self, thetas: np.ndarray, uses: np.ndarray) -> np.ndarray:
+        gradients = thetas * self.penalty[: len(thetas)]
+        for block, design, y, weight in self.pieces:
+            scores = thetas @ design.T
+            residuals = 0.5 * np.tanh(0.5 * scores) + (0.5 - y)  # expit(scores) - y, but quicker
+            gradients += uses[:, block, None] * ((residuals * weight) @ design)
+        return gradients
+
+    def _step(self, thetas: np.ndarray, inverses: np.ndarray, uses: np.ndarray) -> float:
+        """Move in place. Returns the largest Newton decrement per unit of weight."""
+        gradients = self._gradients(thetas, uses)
+        moves = (inverses @ gradients[:, :, None])[:, :, 0]
+        thetas -= moves
+        decrements = (gradients * moves).sum(axis=1)
+        return float(decrements.max() / self.class_weights.min())
+
+
+@dataclass(frozen=True)
+class _Optima:
+    """Turns each fit's theta into an estimator with the attributes that ``fit`` would give it."""
+
+    learner: Estimator
+    subset: Rows
+    outcome: Outcome
+    thetas: Mapping[FitKey, np.ndarray]
+    counts: Mapping[FitKey, int]
+    n_steps: int
+
+    def finish(self, request: FitRequest) -> tuple[Model, int]:
+        # A fold model only predicts, so it needs neither the user's parameters nor the scaler.
+        learner = request.seeded(self.learner) if request.keep_model else LogisticRegression()
+        scaler, model = split_scaler(learner)
+        theta, class_codes = self.thetas[request.key], np.arange(2)
+        model.coef_ = theta[None, :-1].copy()
+        model.intercept_ = theta[-1:].copy()
+        model.classes_ = self.outcome.as_given(class_codes)
+        model.n_features_in_ = len(theta) - 1
+        model.n_iter_ = np.array([self.n_steps])
+        if HAS_ALPHA:  # the same versions record their solver
+            model.solver_ = "lbfgs" if model.solver == "auto" else model.solver
+        if request.keep_model:
+            X = self.subset.X if scaler is None else self._fit_scaler(scaler, model, request)
+            validate_data(model, X, skip_check_array=True)  # records the feature names
+        return Model(learner, class_codes), self.counts[request.key]
+
+    def _fit_scaler(self, scaler: Estimator, model: Estimator, request: FitRequest) -> Features:
+        """Also moves the model to the scaled features. Returns one row of those."""
+        rows = self.subset.where(request.train) if request.train else self.subset
+        scaler.fit(rows.X)
         if scaler.with_mean:
             model.intercept_ += model.coef_ @ scaler.mean_
         if scaler.with_std:
             model.coef_ *= scaler.scale_
-    seen = scaler.transform(take(subset.X, np.arange(1))) if scaler else subset.X
-    validate_data(model, seen, skip_check_array=True)  # records the feature names
-    return estimator
+        return scaler.transform(take(rows.X, np.arange(1)))

@@ -36,9 +36,17 @@ from dasksemble import (
     cross_validate,
 )
 from dasksemble._core.penalties import logistic_regression
-from dasksemble._learners.kernels import trees
-from dasksemble._learners.predicting import Models
-from tests.support import KINDS, as_kind, classification, frame, output, plain_loop, regression
+from tests.support import (
+    KINDS,
+    as_kind,
+    classification,
+    frame,
+    group_of,
+    is_packed,
+    output,
+    plain_loop,
+    regression,
+)
 
 N = 9000
 FOLD = np.arange(N) % 3
@@ -120,10 +128,9 @@ TREE_MODELS = [
 
 def served(model, X):
     """Predictions once the model has been called often enough to be packed."""
-    k = len(model.classes_) if is_classifier(model) else 0
-    models = Models([model], [np.arange(k) if k else None], k, None)
-    result = [models.matrix(X) for _ in range(3)][-1][:, 0]
-    return result, models.models[0].packed is not None
+    models = group_of(model)
+    result = [models.predict(X) for _ in range(3)][-1][:, 0]
+    return result, is_packed(models)
 
 
 @settings(max_examples=120)
@@ -186,7 +193,9 @@ def test_changed_internals_fall_back_and_bad_input_is_still_refused(monkeypatch)
     assert_array_equal(expected[0], expected[-1])
     with pytest.raises(ValueError, match="infinity"):
         model.predict(X * np.inf)
-    monkeypatch.setattr(trees, "_side", lambda flags: flags.renamed)
+    monkeypatch.setattr(
+        "dasksemble._learners.kernels.sklearn_trees.fill_for", lambda flags: flags.renamed
+    )
     copy = pickle.loads(pickle.dumps(model))
     assert_array_equal([copy.predict(X) for _ in range(4)], expected)
 

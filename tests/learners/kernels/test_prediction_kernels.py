@@ -13,9 +13,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dasksemble import SuperLearnerRegressor, default_library
-from dasksemble._learners.kernels import least_squares, linear, logistic, trees
-from dasksemble._learners.predicting import Models
-from tests.support import classification, output, regression
+from dasksemble._learners.kernels import LEAST_SQUARES, LINEAR
+from dasksemble._learners.kernels.logistic import LogisticKernel
+from dasksemble._learners.kernels.sklearn_trees import ForestKernel, HistogramKernel
+from tests.support import classification, group_of, is_packed, output, regression
 
 HAS_CATEGORICAL_TREES = hasattr(tree.DecisionTreeRegressor(), "categorical_features")
 
@@ -112,15 +113,10 @@ def data(classes, seed):
     return X, y[:400]
 
 
-def kernels_of(model):
-    k = len(model.classes_) if is_classifier(model) else 0
-    return Models([model], [np.arange(k) if k else None], k, None)
-
-
 def assert_equal_to_the_public_call(models, model, X, **tolerance):
     expected = output(model, X)
     expected = expected[:, 1] if expected.shape[1:] == (2,) else expected
-    assert_allclose(models.matrix(X)[:, 0], expected, **tolerance)
+    assert_allclose(models.predict(X)[:, 0], expected, **tolerance)
 
 
 @settings(max_examples=250)
@@ -131,9 +127,9 @@ def test_trees(learner, form, k, seed):
     X, y = data(k if is_classifier(learner) else 0, seed)
     X = INPUTS[form](X)
     model = learner.set_params(random_state=0).fit(X[:400], y)
-    models = kernels_of(model)
+    models = group_of(model)
     for _ in range(3):  # so the check at packing sees one row, and can't hide a difference
-        models.matrix(X[:1])
+        models.predict(X[:1])
     assert_equal_to_the_public_call(models, model, X[400:], rtol=1e-12, atol=1e-14)
 
 
@@ -144,7 +140,7 @@ def test_linear_models(learner, scaler, form, seed):
     X, y = data(2 if is_classifier(learner) else 0, seed)
     X = INPUTS[form](X)
     model = (make_pipeline(scaler, learner) if scaler else learner).fit(X[:400], y)
-    models = kernels_of(model)
+    models = group_of(model)
     assert models.linear
     assert_equal_to_the_public_call(
         models, model, X[400:], atol=1e-4 if form == "float32" else 1e-9
@@ -158,21 +154,21 @@ def test_the_built_in_trees_take_the_kernel(k, n_rows):
     library = dict(default_library(bool(k), n_rows, 3))
     for model in (library[name] for name in library.keys() & {"boosting", "forest"}):
         model[-1].estimator.set_params(n_estimators=5, n_jobs=1)
-        models = kernels_of(model.fit(X, y))
+        models = group_of(model.fit(X, y))
         for _ in range(3):
             assert_equal_to_the_public_call(models, model, 3 * X, rtol=1e-12, atol=1e-14)
-        assert models.models[0].packed is not None
+        assert is_packed(models)
 
 
 @pytest.mark.parametrize(
     ("model", "is_taken"),
     [
-        (linear_model.Ridge(), least_squares.supports),
-        (linear_model.Lasso(), least_squares.supports),
-        (linear_model.LogisticRegression(), logistic.supports),
-        (linear_model.Ridge(), lambda model: linear.affine(model) is not None),
-        (ensemble.RandomForestRegressor(2), trees.count),
-        (ensemble.HistGradientBoostingRegressor(max_iter=2), trees.count),
+        (linear_model.Ridge(), LEAST_SQUARES.accepts),
+        (linear_model.Lasso(), LEAST_SQUARES.accepts),
+        (linear_model.LogisticRegression(), LogisticKernel().accepts),
+        (linear_model.Ridge(), LINEAR.accepts),
+        (ensemble.RandomForestRegressor(2), ForestKernel().accepts),
+        (ensemble.HistGradientBoostingRegressor(max_iter=2), HistogramKernel().accepts),
     ],
 )
 def test_a_parameter_of_a_later_version_turns_a_kernel_off_if_it_is_used(
@@ -180,7 +176,7 @@ def test_a_parameter_of_a_later_version_turns_a_kernel_off_if_it_is_used(
 ):
     model.fit(*classification())
     monkeypatch.setattr(
-        "dasksemble._learners.kernels.parameters._defaults_of_others", lambda *_: [("new", 0)]
+        "dasksemble._learners.kernels.protocol._defaults_of_others", lambda *_: [("new", 0)]
     )
     for model.new in (0, 1):
         assert bool(is_taken(model)) == (model.new == 0)

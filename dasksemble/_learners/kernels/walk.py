@@ -1,9 +1,9 @@
 """The compiled loops that walk packed trees. Importing Numba is slow, so this loads on demand.
 
-`X` holds features x rows for one block of rows. A node sends a row left if its value is at most
-the threshold, and its right child follows its left one. A leaf is its own right child, and
-sends every row there. Trees add to `out` in their own order,
-so the sums round as their library's do.
+The arguments are the attributes of `PackedTrees`, X as rows x features, and `out` as outputs x
+rows. A node sends a row left if its value is at most the threshold, and its right child follows
+its left one. A leaf is its own right child, and sends every row there. Trees add to `out` in
+their own order, so the sums round as their library's do.
 """
 
 from __future__ import annotations

@@ -1,0 +1,42 @@
+"""The parameters of the public estimators, in classes that every stage may import."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TypeAlias
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from dasksemble._core.seeds import RandomState
+from dasksemble._core.types import Estimator, NamedEstimator, Splitter
+
+# A number of folds, a share to hold out, a splitter, a list of its splits, or "auto".
+CV: TypeAlias = int | float | Splitter | list[tuple[np.ndarray, np.ndarray]] | str
+Learners: TypeAlias = Estimator | Sequence[Estimator | NamedEstimator] | Mapping[str, Estimator]
+
+
+@dataclass(eq=False, repr=False)
+class Ensemble(BaseEstimator):
+    """A Super Learner or a Subsemble. The parameters are described in `dasksemble.estimators`."""
+
+    estimators: Learners | None = None
+    _: KW_ONLY
+    final_estimator: str | Estimator = "nonnegative"
+    cv: CV = "auto"
+    level_one_rows: int | str | None = "auto"
+    passthrough: bool = False
+    on_error: str = "raise"
+    checkpoint: str | os.PathLike[str] | None = None
+    random_state: RandomState = None
+    verbose: bool | str = "auto"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Subsemble(Ensemble):
+    """An ensemble that fits its learners on subsets of the rows."""
+
+    subsets: int | Sequence[int] | str | Estimator = "auto"
+    assignment: str = "crossprod"

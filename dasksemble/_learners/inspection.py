@@ -1,0 +1,114 @@
+"""Look inside the learners that users pass."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, cast
+
+from sklearn.base import clone
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+    StackingClassifier,
+    StackingRegressor,
+)
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from dasksemble._core.ensemble import Ensemble
+from dasksemble._core.outcomes import Outcome
+from dasksemble._core.types import Estimator, Features, loaded_types
+from dasksemble.encoding import TableEncoder
+from dasksemble.scaling import Scaled
+
+FORESTS = (RandomForestRegressor, RandomForestClassifier, ExtraTreesRegressor, ExtraTreesClassifier)
+STACKS = (StackingRegressor, StackingClassifier)
+
+Steps: TypeAlias = Sequence[tuple[str, Any]]  # a step may also be None or "passthrough"
+
+
+class Part(NamedTuple):
+    """One estimator inside a learner, with its own parameters. Its path enters its seed."""
+
+    path: str
+    estimator: Estimator
+    params: dict[str, Any]
+
+
+def parts_of(value: object, path: str = "") -> Iterator[Part]:
+    """Each estimator in a learner that we may change, from the learner itself inward.
+
+    That leaves out frozen estimators, and the learners of an ensemble, which sees to them itself.
+    """
+    if isinstance(value, list | tuple):
+        for number, item in enumerate(value):
+            yield from parts_of(item, f"{path}/{number}")
+    elif isinstance(value, dict):  # a search's grid can hold estimators
+        for key, item in value.items():
+            yield from parts_of(item, f"{path}[{key}]")
+    elif hasattr(value, "get_params") and not isinstance(value, type | FrozenEstimator):
+        params = value.get_params(deep=False)
+        yield Part(path, cast(Estimator, value), params)
+        if not isinstance(value, Ensemble):
+            for name, inner in params.items():
+                if not isinstance(inner, str | int | float | None):
+                    yield from parts_of(inner, f"{path}/{name}")
+
+
+def unfitted_copy(estimator: Estimator) -> Estimator:
+    try:
+        return clone(estimator)
+    except RuntimeError:  # CatBoost copies its list parameters, which clone does not allow
+        return copy.deepcopy(estimator)
+
+
+def last_step(estimator: Estimator) -> Estimator:
+    """The model at the end of any pipelines."""
+    while isinstance(estimator, Pipeline):
+        estimator = estimator.steps[-1][1]
+    return estimator
+
+
+def apply_steps(steps: Steps, X: Features) -> Features:
+    """What a pipeline's first steps make of X. A slice of it would refuse a stateless step."""
+    for _, step in steps:
+        if step not in (None, "passthrough"):
+            X = step.transform(X)
+    return X
+
+
+def table_encoder_of(estimator: Estimator) -> TableEncoder | None:
+    """The encoder that gets a learner's raw columns, if it begins with one."""
+    while isinstance(estimator, Pipeline):
+        estimator = estimator.steps[0][1]
+    return estimator if isinstance(estimator, TableEncoder) else None
+
+
+def is_frozen(estimator: Estimator) -> bool:
+    return isinstance(last_step(estimator), FrozenEstimator)
+
+
+def is_built_in(estimator: Estimator) -> bool:
+    return isinstance(last_step(estimator), Scaled)
+
+
+def is_search(estimator: Estimator) -> bool:
+    """Whether this is a search such as ``GridSearchCV``. Those have no public base class."""
+    return all(hasattr(estimator, name) for name in ("estimator", "cv", "refit"))
+
+
+def is_catboost(estimator: Estimator) -> bool:
+    return isinstance(estimator, loaded_types("catboost", "CatBoost"))
+
+
+def is_lightgbm_or_xgboost(estimator: Estimator) -> bool:
+    boosters = loaded_types("lightgbm", "LGBMModel") + loaded_types("xgboost", "XGBModel")
+    return isinstance(estimator, boosters)
+
+
+def needs_calibration(estimator: Estimator, outcome: Outcome) -> bool:
+    """Whether this is a classifier that has a decision function but no probabilities."""
+    return not hasattr(estimator, outcome.prediction_method)

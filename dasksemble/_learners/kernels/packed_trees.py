@@ -1,0 +1,133 @@
+"""The trees of any library, in arrays that the compiled loops of `walk` can run through."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import special
+
+_SMALL_TREE_NODES = 250  # up to this average size, testing every node is quicker than descending
+_SWEEP_ROWS = 64  # but not for fewer rows than this
+# What NaN can stand for at a split, in sorted order: it goes left, counts as 0, or goes right.
+_FILLS = np.array([-np.inf, 0, np.nan])
+
+# From the sums of the trees (rows x outputs) to what the model's public method returns.
+Link: TypeAlias = Callable[[np.ndarray], np.ndarray]
+
+
+class Tree(NamedTuple):
+    """One array entry per node, with parents before their children.
+
+    Attributes
+    ----------
+    left, right : the children. At a leaf, `left` is 0 or less.
+    fill : the value that NaN stands for, as from `fill_for`.
+    value : nodes x outputs.
+    first_output : the output that the first column of `value` adds to.
+    """
+
+    feature: np.ndarray
+    threshold: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    fill: np.ndarray
+    value: np.ndarray
+    first_output: int = 0
+
+
+def fill_for(missing_goes_left: np.ndarray) -> np.ndarray:
+    return np.where(missing_goes_left, -np.inf, np.nan)
+
+
+class PackedTrees:
+    """Computes ``link(baseline + the sum of the trees)``.
+
+    Parameters
+    ----------
+    dtype : the precision in which the library compares features with thresholds.
+    baseline : one value per output.
+    """
+
+    def __init__(self, trees: list[Tree], dtype: type, baseline: np.ndarray, link: Link) -> None:
+        self.dtype = dtype
+        self.baseline = baseline
+        self.link = link
+        self.roots = np.cumsum([0, *(len(tree.left) for tree in trees)])
+        self.first_outputs = np.array([tree.first_output for tree in trees])
+
+        def joined(name: str) -> np.ndarray:
+            return np.concatenate([getattr(tree, name) for tree in trees])
+
+        left = joined("left")
+        splits = np.flatnonzero(left > 0)
+        position, left_child = self._renumber(splits, left, joined("right"))
+        feature = self._register_columns(joined("feature")[splits], joined("fill")[splits])
+
+        # Every node starts as a leaf: no value is at most NaN, and its right child is itself.
+        layout = [("threshold", dtype), ("feature", np.uint32), ("left", np.uint32)]
+        self.nodes = np.zeros(len(left), layout)
+        self.nodes["threshold"] = np.nan
+        self.nodes["left"] = np.arange(len(left)) - 1
+        self.nodes["threshold"][position[splits]] = _round_down(joined("threshold")[splits], dtype)
+        self.nodes["feature"][position[splits]] = feature
+        self.nodes["left"][position[splits]] = left_child
+        values = joined("value")
+        self.values = np.empty(values.shape)
+        self.values[position] = values
+
+    def _renumber(
+        self, splits: np.ndarray, left: np.ndarray, right: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Put each right child just after its left one.
+
+        Returns the new position of each node, and that of each split's left child.
+        """
+        position = np.repeat(self.roots[:-1], np.diff(self.roots))  # right for the roots
+        root = position[splits]
+        rank_in_tree = np.arange(len(splits)) - np.searchsorted(splits, root)
+        left_child = root + 1 + 2 * rank_in_tree
+        position[root + left[splits]] = left_child
+        position[root + right[splits]] = left_child + 1
+        return position, left_child
+
+    def _register_columns(self, feature: np.ndarray, fill: np.ndarray) -> np.ndarray:
+        """The loops get one column for each feature and fill in use. Returns that of each split."""
+        pair = feature.astype(np.intp) * len(_FILLS) + np.searchsorted(_FILLS, fill)
+        # Leaves read the first column too, so there is one even if nothing splits.
+        is_used = np.bincount(pair) > 0 if len(pair) else np.array([True])
+        self.columns, fill_number = np.divmod(np.flatnonzero(is_used), len(_FILLS))
+        self.fills = _FILLS[fill_number]
+        return (np.cumsum(is_used) - 1)[pair]
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        from dasksemble._learners.kernels.walk import descend, sweep  # Numba is slow to import
+
+        are_small = len(self.nodes) <= _SMALL_TREE_NODES * len(self.first_outputs)
+        loop = sweep if are_small and len(X) >= _SWEEP_ROWS else descend
+        # One signature for each loop and precision, however the caller's array is laid out.
+        X = np.require(X, self.dtype, ["C"]).view()
+        X.flags.writeable = False
+        sums = np.repeat(self.baseline[:, None], len(X), axis=1)
+        trees = self.nodes, self.values, self.roots, self.first_outputs
+        loop(X, self.columns, self.fills, *trees, sums)
+        return self.link(sums.T)
+
+
+def _round_down(thresholds: np.ndarray, dtype: type) -> np.ndarray:
+    """The largest numbers of this precision that are at most the thresholds, and so split alike."""
+    rounded: np.ndarray = thresholds.astype(dtype)
+    return np.where(rounded > thresholds, np.nextafter(rounded, -np.inf), rounded)
+
+
+def identity(sums: np.ndarray) -> np.ndarray:
+    return sums
+
+
+def probabilities(sums: np.ndarray) -> np.ndarray:
+    """The link of a boosted classifier, whose one output is a logit if it has no more."""
+    if sums.shape[1] > 1:
+        return special.softmax(sums, axis=1)
+    second = special.expit(sums)
+    return np.column_stack([1 - second, second])

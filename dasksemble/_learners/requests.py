@@ -1,0 +1,143 @@
+"""What goes into a fit task, and what comes out."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from sklearn import config_context
+
+from dasksemble._core.filters import RowFilter
+from dasksemble._core.models import Model
+from dasksemble._core.outcomes import Outcome
+from dasksemble._core.rows import Rows
+from dasksemble._core.threads import Threads, inside_task, limit_threads
+from dasksemble._core.types import Bounds, Estimator
+from dasksemble._learners.seeding import seeded
+
+# A fit is known by its model's name and its training rows.
+FitKey: TypeAlias = tuple[str, RowFilter]
+
+_FAMILIAR_ERRORS = (ValueError, TypeError, MemoryError)  # these keep their type when re-raised
+
+
+class ImpreciseError(ArithmeticError):
+    """A kernel can't reproduce the learner's own fit on this data."""
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    """What all fits of one graph share.
+
+    Attributes
+    ----------
+    sklearn_config : the caller's, which other threads and processes would not see.
+    """
+
+    outcome: Outcome
+    feature_names: list[Hashable] | None
+    sklearn_config: dict[str, Any]
+    threads: Threads
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        with inside_task(), limit_threads(self.threads.own), config_context(**self.sklearn_config):
+            yield
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitRequest:
+    """Fit one learner on one training set, and predict some test sets.
+
+    Attributes
+    ----------
+    model_name : the name in level one, such as ``ridge[2]``.
+    subset_label, fold_name : for errors. They are None with no subsets, and for a final model.
+    subset, train : the model trains on the rows that pass both.
+    tests : the rows to predict, from all subsets.
+    out_of_bag : parts of the training rows, which a forest predicts out of bag.
+    keep_model : whether the model is wanted, or only its predictions.
+    bounds : the range that predictions are clipped to, if any.
+    may_fail : whether an error is recorded in the result, not raised.
+    """
+
+    model_name: str
+    learner_name: str
+    subset_label: Hashable
+    fold_name: str | None
+    seed: int
+    subset: RowFilter
+    train: RowFilter
+    tests: tuple[RowFilter, ...] = ()
+    out_of_bag: tuple[RowFilter, ...] = ()
+    keep_model: bool = False
+    bounds: Bounds | None
+    may_fail: bool
+
+    @property
+    def key(self) -> FitKey:
+        return self.model_name, self.train
+
+    def seeded(self, learner: Estimator) -> Estimator:
+        """An unfitted copy of the learner, with this model's seeds."""
+        return seeded(learner, self.seed, self.learner_name)
+
+
+@dataclass
+class FitResult:
+    """The answer to one request.
+
+    Attributes
+    ----------
+    n_rows : the rows that the model trained on.
+    model : None unless it was to be kept.
+    dropped : the errors of the models that a nested ensemble went on without.
+    bounds : the limits that a built-in regressor has set for its own predictions.
+    """
+
+    n_rows: int = 0
+    seconds: float = 0.0
+    predictions: dict[RowFilter, np.ndarray] = field(default_factory=dict)
+    model: Model | None = None
+    error: str | None = None
+    dropped: list[str] = field(default_factory=list)
+    bounds: Bounds | None = None
+
+
+FitResults: TypeAlias = dict[FitKey, FitResult]
+TestSets: TypeAlias = Mapping[RowFilter, Rows]
+
+
+@contextmanager
+def attempt(request: FitRequest, result: FitResult) -> Iterator[None]:
+    """Time some of the work on a request. If it fails, say which learner, subset and fold."""
+    start = time.perf_counter()
+    try:
+        yield
+    except ImpreciseError:
+        raise  # the learner is not at fault, and gets its turn next
+    except Exception as error:
+        result.error = result.error or _failure(request, error)
+        if not request.may_fail:
+            familiar = [kind for kind in _FAMILIAR_ERRORS if isinstance(error, kind)]
+            kind = familiar[0] if familiar else RuntimeError
+            raise kind(f'{result.error}\nFix or remove it, or set on_error="drop".') from error
+    result.seconds += time.perf_counter() - start
+
+
+def _failure(request: FitRequest, error: Exception) -> str:
+    place = request.fold_name or "final fit"
+    if request.subset_label is not None:
+        place = f"subset {request.subset_label}, {place}"
+    return f"Learner {request.learner_name!r} failed ({place}): {type(error).__name__}: {error}"
+
+
+def require_finite(prediction: np.ndarray) -> np.ndarray:
+    if not np.isfinite(prediction).all():
+        count = np.count_nonzero(~np.isfinite(prediction))
+        raise ValueError(f"{count} of its predictions are NaN or infinite")
+    return prediction

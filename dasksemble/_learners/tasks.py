@@ -1,0 +1,219 @@
+"""What runs inside the fit tasks: plain functions of rows and estimators."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias, cast
+
+from sklearn import set_config
+from sklearn.pipeline import Pipeline
+
+from dasksemble._core.filters import RowFilter
+from dasksemble._core.models import Model
+from dasksemble._core.outcomes import Outcome
+from dasksemble._core.rows import Rows
+from dasksemble._core.types import Estimator
+from dasksemble._learners.fitting import fit_learner, fit_transformer
+from dasksemble._learners.inspection import Steps, apply_steps, last_step, unfitted_copy
+from dasksemble._learners.kernels.grid import BlockGrid
+from dasksemble._learners.kernels.least_squares import FitsFromMoments, Statistics
+from dasksemble._learners.kernels.protocol import FitKernel, SolvedFits
+from dasksemble._learners.out_of_bag import ask_for_out_of_bag, pop_out_of_bag
+from dasksemble._learners.predicting import ModelGroup
+from dasksemble._learners.requests import (
+    FitRequest,
+    FitResult,
+    FitResults,
+    FitSettings,
+    ImpreciseError,
+    TestSets,
+    attempt,
+    require_finite,
+)
+from dasksemble.scaling import ScaledRegressor
+
+
+def fit_and_predict(
+    learner: Estimator,
+    requests: Sequence[FitRequest],
+    subset: Rows,
+    tests: TestSets,
+    settings: FitSettings,
+) -> FitResults:
+    """The general case: the learner's own ``fit`` on each training set, then ``predict``.
+
+    The requests are all for one learner and subset.
+    """
+    results = {}
+    with settings.applied():
+        template = requests[0].seeded(learner)
+        for request in requests:
+            own = template if request is requests[-1] else unfitted_copy(template)
+            result = _fit_one(own, request, subset.where(request.train), tests, settings)
+            results[request.key] = result
+            # The same parameters need checking once. Leaving the context undoes this.
+            set_config(skip_parameter_validation=result.error is None)
+    return results
+
+
+def fit_by_kernel(
+    learner: Estimator,
+    requests: Sequence[FitRequest],
+    subset: Rows,
+    tests: TestSets,
+    settings: FitSettings,
+    kernel: FitKernel,
+    grid: BlockGrid,
+) -> FitResults:
+    """The same results as `fit_and_predict`, to which it turns if the kernel declines the data."""
+    start = time.perf_counter()
+    with settings.applied(), suppress(ImpreciseError):
+        solved = kernel.solve(learner, requests, subset, grid, settings)
+        seconds_each = (time.perf_counter() - start) / len(requests)
+        return _finish(solved, requests, tests, settings, seconds_each)
+    return fit_and_predict(learner, requests, subset, tests, settings)
+
+
+def fit_from_moments(
+    learner: Estimator,
+    requests: Sequence[FitRequest],
+    statistics: Statistics,
+    tests: TestSets,
+    settings: FitSettings,
+) -> FitResults:
+    """Fits of a least-squares learner on any subsets, from the moments of the whole table.
+
+    It has no rows to fall back on, so it may raise `ImpreciseError`.
+    """
+    solved = FitsFromMoments(learner, statistics, settings.feature_names)
+    with settings.applied():
+        return _finish(solved, requests, tests, settings)
+
+
+class Prefix(NamedTuple):
+    """The fitted first steps of some pipelines, and the rows as those steps leave them."""
+
+    steps: Steps
+    train: Rows
+    tests: TestSets
+
+
+def fit_prefix(
+    pipeline: Pipeline,
+    request: FitRequest,
+    subset: Rows,
+    tests: TestSets,
+    settings: FitSettings,
+    n_steps: int,
+) -> Prefix:
+    """Fit the steps that this pipeline has in common with others.
+
+    If they fail, or there is one class only, the prefix has no steps. Each pipeline then meets
+    that case itself, and under its own name.
+    """
+    with settings.applied(), suppress(Exception):
+        front = cast(Pipeline, request.seeded(pipeline))[:n_steps]
+        rows = subset.where(request.train)
+        if settings.outcome.informative_rows(rows.y):
+            train = rows.with_features(fit_transformer(front, rows, settings.outcome))
+            transformed = {name: _transformed(test, front.steps) for name, test in tests.items()}
+            return Prefix(front.steps, train, transformed)
+    return Prefix([], subset.where(request.train), tests)
+
+
+def _transformed(rows: Rows, steps: Steps) -> Rows:
+    return rows.with_features(apply_steps(steps, rows.X.copy())) if len(rows) else rows
+
+
+def fit_after_prefix(
+    pipeline: Pipeline, request: FitRequest, prefix: Prefix, settings: FitSettings
+) -> FitResults:
+    """Fit the rest of a pipeline, and put the whole together."""
+    with settings.applied():
+        whole = cast(Pipeline, request.seeded(pipeline))
+        rest = whole[len(prefix.steps) :]
+        # A lone model is fitted without a pipeline around it, so that kernels recognise it.
+        is_lone = len(rest) == 1
+        train = copy.deepcopy(prefix.train)  # other pipelines need these rows too
+        result = _fit_one(rest[0] if is_lone else rest, request, train, prefix.tests, settings)
+    if prefix.steps and result.model is not None:
+        fitted = result.model.estimator
+        last_name, _ = whole.steps[-1]
+        own_steps = [(last_name, fitted)] if is_lone else fitted.steps
+        whole.steps = [*prefix.steps, *own_steps]
+        result.model = Model(whole, result.model.class_codes)
+    return {request.key: result}
+
+
+def _fit_one(
+    learner: Estimator, request: FitRequest, rows: Rows, tests: TestSets, settings: FitSettings
+) -> FitResult:
+    outcome = settings.outcome.within(request.bounds)
+    result = FitResult(n_rows=len(rows))
+    with attempt(request, result):
+        if not len(rows):
+            raise ValueError("no rows are left to train on; use fewer subsets or other folds")
+        if request.out_of_bag:
+            ask_for_out_of_bag(learner)
+        result.model = fit_learner(learner, rows, outcome, settings.threads)
+        last = last_step(result.model.estimator)
+        if isinstance(last, ScaledRegressor):
+            result.bounds = last.bounds_
+        if request.out_of_bag:
+            predictions = outcome.clip(pop_out_of_bag(result.model, rows, outcome))
+            for fold in request.out_of_bag:
+                result.predictions[fold] = predictions[rows.matches(fold)]
+    _predict_tests([(request, result)], tests, outcome)
+    return result
+
+
+def _finish(
+    solved: SolvedFits,
+    requests: Sequence[FitRequest],
+    tests: TestSets,
+    settings: FitSettings,
+    seconds_each: float = 0.0,
+) -> FitResults:
+    """Take each model from a kernel, and let it predict."""
+    fits = [(request, FitResult(seconds=seconds_each)) for request in requests]
+    for request, result in fits:
+        with attempt(request, result):
+            result.model, result.n_rows = solved.finish(request)
+    _predict_tests(fits, tests, settings.outcome.within(requests[0].bounds))
+    return {request.key: result for request, result in fits}
+
+
+_Fit: TypeAlias = tuple[FitRequest, FitResult]
+
+
+def _predict_tests(fits: Sequence[_Fit], tests: TestSets, outcome: Outcome) -> None:
+    """Add each model's predictions to its result. Then free the models that nobody wants."""
+    by_test: dict[RowFilter, list[_Fit]] = defaultdict(list)
+    for request, result in fits:
+        if result.error is None:
+            for test in request.tests:
+                by_test[test].append((request, result))
+    for test, group in by_test.items():
+        _predict_together(group, test, tests[test], outcome)
+    for request, result in fits:
+        if not request.keep_model:
+            result.model = None
+
+
+def _predict_together(fits: Sequence[_Fit], test: RowFilter, rows: Rows, outcome: Outcome) -> None:
+    """The time of the joint prediction counts for the first model, and its error for all."""
+    first_request, first_result = fits[0]
+    Z = None
+    with attempt(first_request, first_result):
+        models = [cast(Model, result.model) for _, result in fits]
+        Z = ModelGroup(models, outcome).predict(rows.X)
+    for number, (request, result) in enumerate(fits):
+        if Z is None:
+            result.error = result.error or first_result.error
+            continue
+        with attempt(request, result):
+            result.predictions[test] = require_finite(Z[:, number])

@@ -1,0 +1,126 @@
+"""Decide when a tree model predicts through its kernel."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from dasksemble._core.arrays import as_matrix, take
+from dasksemble._core.models import Model
+from dasksemble._core.outcomes import Outcome
+from dasksemble._core.rows import DeferredRows
+from dasksemble._core.types import Estimator, Features
+from dasksemble._learners.inspection import Steps, apply_steps
+from dasksemble._learners.kernels.packed_trees import PackedTrees
+from dasksemble._learners.kernels.protocol import TreeKernel
+from dasksemble.scaling import ScaledClassifier, ScaledRegressor
+
+_SERVING_CALLS = 3  # a model that is called this often will be called again
+_NUMBA_WORK = 5_000_000  # rows x trees that the public call manages while Numba loads
+_CHECKED_ROWS = 64
+_LARGEST_EXACT_INTEGER = 2**24  # in single precision
+_LARGEST_SINGLE = 3e38
+
+
+class Unwrapped(NamedTuple):
+    """A fitted learner as the steps before its model, that model, and what follows it."""
+
+    front: Steps
+    model: Estimator
+    unscale: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+
+def unwrap(learner: Estimator) -> Unwrapped:
+    """Reach the model in a pipeline, and behind the last step of a built-in learner."""
+    front, last = [], learner
+    if type(learner) is Pipeline:
+        front, last = learner.steps[:-1], learner.steps[-1][1]
+    if type(last) is ScaledRegressor:
+        return Unwrapped(front, last.estimator, last.unscale)
+    return Unwrapped(front, last.estimator if type(last) is ScaledClassifier else last)
+
+
+class TreePredictor:
+    """Predicts by the public call, until it has been asked for enough that packing pays."""
+
+    _work_in_process = 0  # rows x trees asked of all models
+
+    def __init__(self, model: Model, outcome: Outcome, kernel: TreeKernel) -> None:
+        self.outcome = outcome
+        self.kernel = kernel
+        self.front, trees, self.unscale = unwrap(model.estimator)
+        self.model = Model(trees, model.class_codes)
+        self.packed: PackedTrees | None = None
+        self._has_tried_packing = False
+        self._calls = 0
+        self._rows = 0
+        self._lock = threading.Lock()
+
+    def __call__(self, X: Features | DeferredRows) -> np.ndarray:
+        # The copies are for learners that overwrite their input.
+        if self.front or isinstance(X, DeferredRows):
+            X = apply_steps(self.front, X.copy())
+        matrix = as_matrix(X) if self.packed or not self._has_tried_packing else None
+        if matrix is not None:
+            self._pack_if_it_pays(X, matrix)
+            if self.packed and self._suits(self.packed, matrix):
+                return self.unscale(self._predict_packed(self.packed, matrix))
+        return self.unscale(self.model.predict(X.copy(), self.outcome))
+
+    def _predict_packed(self, packed: PackedTrees, matrix: np.ndarray) -> np.ndarray:
+        return self.outcome.from_output(packed(matrix), self.model.class_codes)
+
+    def _suits(self, packed: PackedTrees, matrix: np.ndarray) -> bool:
+        """Whether X has the right width, and no value that the model would round or refuse."""
+        if matrix.shape[1] != self.model.estimator.n_features_in_ or matrix.itemsize > 8:
+            return False
+        # LightGBM reads an array of integers in single precision, but not a frame of them.
+        if matrix.dtype.kind in "iu":
+            largest = max(-int(matrix.min()), int(matrix.max()))
+            if largest > _LARGEST_EXACT_INTEGER:
+                return False
+        if packed.dtype is np.float64:
+            return True
+        low, high = np.fmin.reduce(matrix, None), np.fmax.reduce(matrix, None)
+        if not -_LARGEST_SINGLE < low <= high < _LARGEST_SINGLE:
+            return False
+        return self._takes_nan or not np.isnan(matrix).any()
+
+    @cached_property
+    def _takes_nan(self) -> bool:
+        return get_tags(self.model.estimator).input_tags.allow_nan
+
+    def _pack_if_it_pays(self, X: Features, matrix: np.ndarray) -> None:
+        trees = self.model.estimator
+        with self._lock:
+            if self._has_tried_packing:
+                return
+            self._calls += 1
+            self._rows += len(matrix)
+            TreePredictor._work_in_process += self.kernel.n_trees(trees) * len(matrix)
+            is_bulk = (
+                self._rows >= self.kernel.rows_to_pay(trees)
+                and TreePredictor._work_in_process >= _NUMBA_WORK
+            )
+            if is_bulk or self._calls >= _SERVING_CALLS:
+                first_rows = slice(_CHECKED_ROWS)
+                self.packed = self._pack(take(X, first_rows), matrix[first_rows])
+                self._has_tried_packing = True
+
+    def _pack(self, X: Features, matrix: np.ndarray) -> PackedTrees | None:
+        """Packing reads the model's internals, so the result must first match the public call."""
+        expected = self.model.predict(X.copy(), self.outcome)
+        with suppress(AttributeError, KeyError, IndexError, TypeError, ValueError):
+            packed = self.kernel.pack(self.model.estimator)
+            if packed is not None:
+                prediction = self._predict_packed(packed, matrix)
+                if np.allclose(prediction, expected, rtol=1e-10, atol=1e-14):
+                    return packed
+        return None
