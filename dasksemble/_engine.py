@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from dask.task_spec import DataNode, Task, TaskRef
 from sklearn import get_config
 
+from dasksemble._core.state import FittedState
 from dasksemble._core.threads import Threads, limit_threads
 from dasksemble._execution.graph import Key
 from dasksemble._execution.processes import Lanes, holds_gil, is_possible
@@ -21,10 +23,10 @@ from dasksemble._graph.memory import check_fit_memory, fit_bytes
 from dasksemble._graph.resume import Resume
 from dasksemble._learners.requests import FitSettings, ImpreciseError
 from dasksemble._planning.planner import Planner, Scope
-from dasksemble._stacking.level_one import combine, warn_of_dropped
+from dasksemble._stacking.stack import fit_stack
 
 
-def fit(ensemble: Any, X: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def fit(ensemble: Any, X: Any, arguments: Mapping[str, Any]) -> FittedState:
     """The attributes of the fitted ensemble."""
     planner = Planner(ensemble, X, arguments)
     plan = planner.plan(ensemble, Scope(planner.seed))
@@ -32,12 +34,16 @@ def fit(ensemble: Any, X: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
     def build(builder: Builder) -> list[Key]:
         builder.request(plan, (), [], keep=True)
         builder.emit(plan)
-        return [builder.combine(plan, (), [], combine)]
+        return [builder.combine(plan, (), [], fit_stack)]
 
-    ((fitted, _),) = run(planner, build, finish_here=True)
-    warn_of_dropped(fitted._fitted["errors"])
-    parameters = ensemble.get_params(deep=False)
-    return {name: value for name, value in vars(fitted).items() if name not in parameters}
+    (state,) = run(planner, build, finish_here=True)
+    warn_of_dropped(state.errors)
+    return state
+
+
+def warn_of_dropped(errors: Sequence[str]) -> None:
+    for error in dict.fromkeys(errors):
+        warnings.warn(f"{error}\nThe ensemble goes on without that model.", stacklevel=4)
 
 
 def run(

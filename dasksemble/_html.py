@@ -2,86 +2,103 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from html import escape
-from typing import Any
 
 import pandas as pd
 from sklearn.utils import estimator_html_repr
 
+from dasksemble._core.ensemble import Ensemble
+from dasksemble._core.state import FittedState
+
 _MOST_ROWS = 20
-_LEFT = ' style="text-align:left"'
+_BAR_PIXELS = 80
+_NO_MATH = 'class="tex2jax_ignore mathjax_ignore"'  # a name may hold dollar signs
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, float):
-        return "" if value != value else f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
-    return escape(f"{value:,}" if isinstance(value, int) else str(value))
-
-
-def _view(title: str, facts: Sequence[str], table: pd.DataFrame, hidden: str) -> str:
-    largest = table["weight"].abs().max() or 1
-    head = "".join(f"<th>{escape(column.replace('_', ' '))}</th>" for column in table)
-    body = []
-    for name, row in table.head(_MOST_ROWS).astype(object).iterrows():
-        share = 0 if pd.isna(row["weight"]) else 80 * abs(row["weight"]) / largest
-        bar = f'<div style="background:#3b7dd8;height:0.9em;width:{share:.0f}px"></div>'
-        cells = "".join(f"<td>{_text(value)}</td>" for value in row)
-        body.append(f"<tr><th{_LEFT}>{escape(str(name))}</th>{cells}<td>{bar}</td></tr>")
-    more = len(table) - _MOST_ROWS
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(title)}</b>'
-        f"<p>{' &middot; '.join(map(escape, facts))}</p>"
-        f"<table><thead><tr><th></th>{head}<th></th></tr></thead><tbody>{''.join(body)}</tbody>"
-        f"</table>{f'<p>{more:,} more {hidden}.</p>' if more > 0 else ''}</div>"
-    )
-
-
-def unfitted_view(ensemble: Any) -> str:
+def unfitted_view(ensemble: Ensemble) -> str:
     """scikit-learn's diagram, unless a name has characters that it may not keep as text."""
     if re.search(r"""[<>&'"\\]""", " ".join(ensemble.get_params())):
         return f"<pre>{escape(repr(ensemble))}</pre>"
     return estimator_html_repr(ensemble)
 
 
-def ensemble_view(ensemble: Any) -> str:
-    table, final = ensemble.summary(), ensemble.final_estimator
-    classes = getattr(ensemble, "classes_", None)
+def ensemble_view(ensemble: Ensemble, state: FittedState, summary: pd.DataFrame) -> str:
+    final = ensemble.final_estimator
     facts = [
-        f"models: {len(table):,}",
-        f"subsets: {ensemble.n_subsets_:,}",
-        f"level-one rows: {len(ensemble.level_one_):,}",
+        f"models: {len(summary):,}",
+        f"subsets: {len(state.blocks.subset_labels):,}",
+        f"level-one rows: {len(state.level_one.predictions):,}",
         f"metalearner: {final if isinstance(final, str) else type(final).__name__}",
-        "risk: "
-        + ("mean squared error" if classes is None else f"log loss, {len(classes)} classes"),
+        f"risk: {state.outcome.risk_description}",
     ]
-    if isinstance(intercept := getattr(ensemble, "intercept_", None), float):
+    intercept = getattr(ensemble, "intercept_", None)
+    if isinstance(intercept, float):
         facts.append(f"intercept: {intercept:.4g}")
-    table = table.sort_values(["weight", "risk"], ascending=[False, True])
+    table = summary.sort_values(["weight", "risk"], ascending=[False, True])
     table["fit_time"] = table["fit_time"].map("{:.2f} s".format)
     table = table[["rows", "fit_time", "risk_basis", "risk", "weight"]]
     view = _view(type(ensemble).__name__, facts, table, "models in summary()")
-    return view + _column_notes(getattr(ensemble, "column_notes_", {}))
+    return view + _column_notes(state.column_notes)
+
+
+def evaluation_view(risk: pd.DataFrame, weights: pd.DataFrame, n_rows: int, loss: str) -> str:
+    """The first two rows of `risk` are the ensemble and the discrete selector."""
+    is_auc = loss == "auc"
+    facts = [
+        f"{len(weights)} outer folds",
+        f"{n_rows:,} held-out rows",
+        f"{'higher' if is_auc else 'lower'} is better",
+        "weight: the mean over folds",
+    ]
+    models = risk.iloc[2:].sort_values("risk", ascending=not is_auc)
+    table = pd.concat([risk.iloc[:2], models]).assign(weight=weights.mean())
+    name = loss.replace("_", " ")
+    if is_auc:
+        name, table = "AUC", table.rename(columns={"risk": "AUC"})
+    return _view(f"Cross-validated {name}", facts, table, "in .risk")
+
+
+def _view(title: str, facts: Sequence[str], table: pd.DataFrame, where_the_rest_is: str) -> str:
+    """A heading, a line of facts, and the first rows of a table that has a column of weights."""
+    largest_weight = table["weight"].abs().max() or 1
+    head = "".join(f"<th>{escape(column.replace('_', ' '))}</th>" for column in table)
+    shown = table.head(_MOST_ROWS).astype(object)
+    body = "".join(_row(name, row, largest_weight) for name, row in shown.iterrows())
+    n_hidden = len(table) - len(shown)
+    footnote = f"<p>{n_hidden:,} more {where_the_rest_is}.</p>" if n_hidden else ""
+    return (
+        f"<div {_NO_MATH}><b>{escape(title)}</b>"
+        f"<p>{' &middot; '.join(map(escape, facts))}</p>"
+        f"<table><thead><tr><th></th>{head}<th></th></tr></thead><tbody>{body}</tbody></table>"
+        f"{footnote}</div>"
+    )
+
+
+def _row(name: Hashable, row: pd.Series, largest_weight: float) -> str:
+    pixels = 0 if pd.isna(row["weight"]) else _BAR_PIXELS * abs(row["weight"]) / largest_weight
+    bar = f'<div style="background:#3b7dd8;height:0.9em;width:{pixels:.0f}px"></div>'
+    cells = "".join(f"<td>{_text(value)}</td>" for value in row)
+    return f'<tr><th style="text-align:left">{escape(str(name))}</th>{cells}<td>{bar}</td></tr>'
+
+
+def _text(value: object) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    if not isinstance(value, float):
+        return escape(str(value))
+    if math.isnan(value):
+        return ""
+    return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
 
 
 def _column_notes(notes: Mapping[Hashable, str]) -> str:
     """What the built-in library dropped or read as missing."""
+    if not notes:
+        return ""
     items = [f"<li><b>{escape(str(name))}</b>: {escape(note)}</li>" for name, note in notes.items()]
     if len(items) > _MOST_ROWS:
         items[_MOST_ROWS:] = [f"<li>{len(items) - _MOST_ROWS:,} more in column_notes_.</li>"]
-    return f'<ul class="tex2jax_ignore mathjax_ignore">{"".join(items)}</ul>' if items else ""
-
-
-def evaluation_view(result: Any) -> str:
-    is_auc = result.loss == "auc"
-    facts = [
-        f"{len(result.weights)} outer folds",
-        f"{len(result.predictions):,} held-out rows",
-        f"{'higher' if is_auc else 'lower'} is better",
-        "weight: the mean over folds",
-    ]
-    models = result.risk.iloc[2:].sort_values("risk", ascending=not is_auc)
-    table = pd.concat([result.risk.iloc[:2], models]).assign(weight=result.weights.mean())
-    title = f"Cross-validated {'AUC' if is_auc else result.loss.replace('_', ' ')}"
-    return _view(title, facts, table.rename(columns={"risk": "AUC"} if is_auc else {}), "in .risk")
+    return f"<ul {_NO_MATH}>{''.join(items)}</ul>"

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from numpy.typing import ArrayLike
 
-from dasksemble._core.arrays import positions_by_code
-from dasksemble._core.checks import as_numbers, require
-from dasksemble._core.ranking import auc_placements
+from dasksemble._core.checks import as_numbers, count_faults, refuse_faults
+from dasksemble._core.inference import check_confidence, estimate_auc, normal_quantile
 from dasksemble._core.rows import Rows
 from dasksemble._core.schema import as_column
-from dasksemble._data.census import check_values
 
 
 class CVAUC(NamedTuple):
@@ -24,40 +22,13 @@ class CVAUC(NamedTuple):
     ci: tuple[float, float]
 
 
-def half_width(se: Any, confidence: float) -> Any:
-    require(0 < confidence < 1, "confidence", confidence, "between 0 and 1, such as 0.95")
-    return special.ndtri((1 + confidence) / 2) * se
-
-
-def fold_aucs(
-    positive: np.ndarray,
-    prediction: np.ndarray,
-    fold: np.ndarray,
-    groups: np.ndarray | None,
-    weight: np.ndarray,
-) -> tuple[np.ndarray, float]:
-    """Each fold's AUC, and the standard error of their mean. Folds and groups are codes."""
-    share = np.average(positive, weights=weight)
-    units = len(fold) if groups is None else len(np.unique(groups))
-    aucs, variances = [], []
-    for rows in filter(len, positions_by_code(fold, fold.max() + 1)):
-        is_positive, w = positive[rows], weight[rows]
-        if not (w[is_positive].any() and w[~is_positive].any()):
-            raise ValueError(
-                "A fold has one class only, so it has no AUC. Use fewer, stratified folds."
-            )
-        auc, placements = auc_placements(prediction[rows], is_positive, w)
-        influence = (placements - auc) / np.where(is_positive, share, 1 - share)
-        influence *= w * units / weight.sum()
-        if groups is not None:
-            influence = np.bincount(pd.factorize(groups[rows])[0], influence)
-        aucs.append(auc)
-        variances.append(np.mean(influence**2))
-    return np.array(aucs), float(np.sqrt(np.mean(variances) / units))
-
-
 def cv_auc(
-    y: Any, prediction: Any, fold: Any, *, groups: Any = None, confidence: float = 0.95
+    y: ArrayLike,
+    prediction: ArrayLike,
+    fold: ArrayLike,
+    *,
+    groups: ArrayLike | None = None,
+    confidence: float = 0.95,
 ) -> CVAUC:
     """The cross-validated AUC of held-out predictions, as in R's cvAUC.
 
@@ -80,19 +51,26 @@ def cv_auc(
     >>> cv_auc([0, 1, 0, 1], [0.1, 0.9, 0.5, 0.5], fold=[0, 0, 1, 1]).auc
     0.75
     """
+    check_confidence(confidence)
     given = {"y": y, "prediction": prediction, "fold": fold, "groups": groups}
-    columns = {name: as_column(v, name) for name, v in given.items() if v is not None}
+    columns = {
+        name: as_column(values, name) for name, values in given.items() if values is not None
+    }
     if len({len(column) for column in columns.values()}) > 1:
         lengths = ", ".join(f"{name} has {len(column)}" for name, column in columns.items())
         raise ValueError(f"Pass one value per row: {lengths}.")
-    check_values(Rows(None, columns), classify=True)
+    refuse_faults(count_faults(columns), len(columns["y"]))
+
     scores = as_numbers(columns.pop("prediction"), "prediction")
-    codes = {name: pd.factorize(column, sort=True)[0] for name, column in columns.items()}
-    if (n_classes := codes["y"].max(initial=-1) + 1) != 2:
-        raise ValueError(f"An AUC needs two classes, but y has {n_classes}.")
-    if groups is not None and pd.Series(codes["fold"]).groupby(codes["groups"]).nunique().max() > 1:
-        raise ValueError("fold splits a group. Hold out each group in one fold.")
-    weight = np.ones(len(scores))
-    aucs, se = fold_aucs(codes["y"] == 1, scores, codes["fold"], codes.get("groups"), weight)
-    auc, margin = float(aucs.mean()), float(half_width(se, confidence))
+    codes = {name: pd.factorize(labels, sort=True)[0] for name, labels in columns.items()}
+    n_labels = len(np.unique(codes["y"]))
+    if n_labels != 2:
+        raise ValueError(f"An AUC needs two classes, but y has {n_labels}.")
+    if groups is not None:
+        folds_per_group = pd.Series(codes["fold"]).groupby(codes["groups"]).nunique()
+        if folds_per_group.max() > 1:
+            raise ValueError("fold splits a group. Hold out each group in one fold.")
+
+    by_fold, se = estimate_auc(scores, Rows(None, codes), codes["fold"])
+    auc, margin = float(by_fold.mean()), normal_quantile(confidence) * se
     return CVAUC(auc, se, (max(auc - margin, 0.0), min(auc + margin, 1.0)))

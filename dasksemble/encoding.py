@@ -19,6 +19,7 @@ from dasksemble._core.columns import parsing
 from dasksemble._core.columns.kinds import FEW_LEVELS, decide
 from dasksemble._core.columns.parsing import Reading
 from dasksemble._core.columns.survey import survey
+from dasksemble._core.stored import Stored, upgraded_encoder
 
 __all__ = ["RelevanceScaler", "SparseTableEncoder", "TableEncoder", "TextEncoder"]
 
@@ -239,23 +240,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         inputs.allow_nan = inputs.sparse = inputs.string = inputs.categorical = True
         return tags
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state if "readings" in state else _from_format_1(state))
-
-
-def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
-    """An encoder of pickle format 1, which read no free text and limited no number."""
-    added: dict[str, Any] = {"readings": None}
-    if "kinds_" in state:
-        sizes = map(len, state["levels_"].values())
-        added |= {
-            "readings_": {name: {"kind": kind} for name, kind in state["kinds_"].items()},
-            "words_": {},
-            "low_": -np.inf,
-            "high_": np.inf,
-            "indicators_": [np.arange(int(size == 2), min(size, FEW_LEVELS)) for size in sizes],
-        }
-    return state | added
+    def __setstate__(self, state: Stored) -> None:
+        super().__setstate__(upgraded_encoder(state))
 
 
 def _levels_matter(codes: np.ndarray, y: np.ndarray, classify: bool) -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -15,47 +16,100 @@ from sklearn.utils import Tags, get_tags
 
 from dasksemble import _engine
 from dasksemble._core.ensemble import Ensemble, Subsemble
-from dasksemble._core.outcomes import Classes, Continuous
-from dasksemble._core.stored import upgraded
-from dasksemble._data.collections import by_rows, is_lazy
+from dasksemble._core.models import Model
+from dasksemble._core.outcomes import Classes
+from dasksemble._core.state import FittedState
+from dasksemble._core.stored import (
+    FITTED_ATTRIBUTES,
+    Stored,
+    from_stored,
+    to_stored,
+    upgraded_ensemble,
+)
+from dasksemble._core.types import Argument, Data, Estimator, LazyCollection, NamedEstimator
+from dasksemble._data.collections import chunked_by_rows, is_lazy
 from dasksemble._html import ensemble_view, unfitted_view
-from dasksemble._learners.fitting import check_can_fit
 from dasksemble._learners.naming import named_learners
-from dasksemble._planning.parameters import check_final_estimator
-from dasksemble._prediction.predictor import Predictor, predictor_of
+from dasksemble._prediction.batches import apply_predictor
+from dasksemble._prediction.cache import are_same, predictor_of
+from dasksemble._prediction.predictor import Predictor
 from dasksemble._prediction.scoring import score
-from dasksemble._stacking.level_one import level_one_columns
-from dasksemble._stacking.metalearner import fit_metalearner
-from dasksemble.leafwise import Leafwise
-from dasksemble.metalearners import NAMED_METALEARNERS
+from dasksemble._stacking.revising import pruned, restacked
+from dasksemble.metalearners import WeightedMetalearner
+
+# An array for data in memory, and a lazy collection for Dask input.
+Output: TypeAlias = np.ndarray | LazyCollection
 
 
 class _WithOutput(TransformerMixin):
-    def transform(self, X: Any) -> Any:  # scikit-learn wraps this one for set_output
-        return self._predictor()("transform", X)
+    """scikit-learn wraps this ``transform`` for ``set_output``, which would compute a lazy one."""
+
+    def transform(self, X: Data) -> Output:
+        return apply_predictor(self._predictor(), "transform", X)
 
 
 @dataclass(eq=False, repr=False)
 class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    def _fit(self, X: Any, **arguments: Any) -> Self:
-        fitted = _engine.fit(self, X, arguments)
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        self.__dict__.update(fitted)
+    """What the four estimators share. The work of ``fit`` is done by `_engine`."""
+
+    def _fit(self, X: Data, **arguments: Argument) -> Self:
+        self._set_state(_engine.fit(self, X, arguments))
         return self
+
+    def _set_state(self, state: FittedState) -> None:
+        for name in FITTED_ATTRIBUTES:
+            self.__dict__.pop(name, None)
+        self.__dict__.update(self._fitted_attributes(state), _fitted=state)
+
+    def _fitted_attributes(self, state: FittedState) -> dict[str, object]:
+        level_one, metalearner = state.level_one, state.metalearner.estimator
+        rows = pd.Index(level_one.targets["row"], name="row")
+        models = pd.Index(level_one.model_names, name="model")
+        attributes = {
+            "estimators_": list(state.estimators),
+            "final_estimator_": metalearner,
+            "level_one_": pd.DataFrame(
+                level_one.predictions, rows, level_one.column_names, copy=False
+            ),
+            "cv_risk_": pd.Series([model.risk for model in level_one.models], models, name="risk"),
+            "n_subsets_": len(state.blocks.subset_labels),
+        }
+        if isinstance(metalearner, WeightedMetalearner):
+            attributes["weights_"] = pd.Series(metalearner.weights_, models, name="weight")
+            attributes["intercept_"] = metalearner.intercept_
+        if state.schema.width is not None:
+            attributes["n_features_in_"] = state.schema.width
+        if state.schema.names and all(isinstance(name, str) for name in state.schema.names):
+            attributes["feature_names_in_"] = np.array(state.schema.names, dtype=object)
+        if state.column_kinds:
+            attributes["column_kinds_"] = state.column_kinds
+            attributes["column_notes_"] = state.column_notes
+        return attributes
+
+    def _state(self) -> FittedState:
+        """The fitted state, with any model that the user has put in the place of ours."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        state = self._fitted
+        if self.final_estimator_ is state.metalearner.estimator and are_same(
+            self.estimators_, state.estimators
+        ):
+            return state
+        metalearner = Model(self.final_estimator_, state.metalearner.class_codes)
+        return replace(state, estimators=list(self.estimators_), metalearner=metalearner)
+
+    def _with_state(self, state: FittedState) -> Self:
+        new = copy.copy(self)
+        new._set_state(state)
+        return new
+
+    def _predictor(self) -> Predictor:
+        return predictor_of(self, self._state())
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
 
-    def _check_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-
-    def _predictor(self) -> Predictor:
-        self._check_fitted()
-        return predictor_of(self)
-
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Data) -> Output:
         """Predict a value or a class for each row.
 
         Parameters
@@ -67,14 +121,16 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         -------
         ndarray of shape (n_samples,), or for Dask input a lazy Series or array.
         """
-        return self._predictor()("predict", X)
+        return apply_predictor(self._predictor(), "predict", X)
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Data) -> Output:
         """The final models' predictions, in the columns of ``level_one_``; lazy for Dask input."""
-        X = by_rows(X)
-        return self._predictor()("transform", X) if is_lazy(X) else super().transform(X)
+        X = chunked_by_rows(X)
+        if is_lazy(X):
+            return apply_predictor(self._predictor(), "transform", X)
+        return super().transform(X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Data, y: Argument, sample_weight: Argument = None) -> float:
         """R² for a regressor, accuracy for a classifier. Takes the same inputs as `fit`."""
         return score(self._predictor(), X, y, sample_weight)
 
@@ -84,82 +140,53 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         The columns are its learner and subset, the rows that the final model trained on, its
         risk and weight, the seconds that all its fits took, and the basis of its risk.
         """
-        self._check_fitted()
-        table = self._fitted["models"].drop(columns="pool")
-        table.insert(3, "risk", self.cv_risk_)
-        table.insert(4, "weight", getattr(self, "weights_", np.nan))
-        return table
+        models = self._state().level_one.models
+        columns = {
+            "learner": [model.learner_name for model in models],
+            "subset": [model.subset_label for model in models],
+            "rows": [model.n_rows for model in models],
+            "risk": self.cv_risk_,
+            "weight": getattr(self, "weights_", np.nan),
+            "fit_time": [model.seconds for model in models],
+            "risk_basis": [model.risk_basis for model in models],
+        }
+        return pd.DataFrame(columns, index=self.cv_risk_.index)
 
-    def _copy(self) -> Self:
-        self._check_fitted()
-        new = copy.copy(self)
-        new.estimators_ = list(self.estimators_)
-        return new
-
-    def restack(self, final_estimator: Any) -> Self:
+    def restack(self, final_estimator: str | Estimator) -> Self:
         """A new ensemble with the same models and another metalearner. No learner is refitted."""
-        new = self._copy()
-        if self._fitted["passthrough"]:
-            raise ValueError(
-                "A fitted ensemble keeps no features to pass through. Call fit again with the "
-                "other final_estimator; with checkpoint=, no learner is refitted."
-            )
-        classes = getattr(self, "classes_", None)
-        check_final_estimator(final_estimator, classes is not None, False)
-        outcome = Continuous() if classes is None else Classes.of(classes)
-        if isinstance(final_estimator, str):
-            kind = NAMED_METALEARNERS[outcome.estimator_type][final_estimator]
-            kind.check_problem(outcome, len(self.estimators_))
-        else:
-            weighted = "sample_weight" in self._fitted["targets"]
-            check_can_fit("final_estimator", final_estimator, outcome, weighted)
+        new = self._with_state(restacked(self._state(), final_estimator))
         new.final_estimator = final_estimator
-        for name in ("weights_", "intercept_"):
-            new.__dict__.pop(name, None)
-        tree = self.final_estimator_ if isinstance(self.final_estimator_, Leafwise) else None
-        fit_metalearner(new, leafwise=tree)
         return new
 
     def prune(self) -> Self:
         """A new ensemble with the same predictions, without the models that have no weight."""
-        new = self._copy()
-        if not hasattr(self, "weights_"):
-            raise ValueError(
-                'prune needs weights_, from one named metalearner. Try .restack("nonnegative").'
-            )
-        keep = self.weights_.to_numpy() != 0
-        keep[self.cv_risk_.argmin()] |= not keep.any()
-        models, numbers = self._fitted["models"][keep], np.flatnonzero(keep)
-        present = [self._fitted["present"][m] for m in numbers]
-        new._fitted = self._fitted | {"models": models, "present": present}
-        new.estimators_ = [self.estimators_[m] for m in numbers]
-        columns = level_one_columns(list(models.index), getattr(self, "classes_", None))
-        new.level_one_ = self.level_one_[columns].copy()
-        new.cv_risk_, new.weights_ = self.cv_risk_[keep], self.weights_[keep]
-        new.final_estimator_ = self.final_estimator_.restricted_to(keep)
-        return new
+        return self._with_state(pruned(self._state()))
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """The names of the columns that `transform` returns."""
-        self._check_fitted()
+        names = self._state().level_one.column_names
         if input_features is not None:
             if len(input_features) != getattr(self, "n_features_in_", 1):
                 raise ValueError("input_features should have length equal to number of features.")
             if list(input_features) != list(getattr(self, "feature_names_in_", input_features)):
                 raise ValueError("input_features is not equal to feature_names_in_.")
-        return np.array(self.level_one_.columns, dtype=object)
+        return np.array(names, dtype=object)
 
-    def _learners(self) -> list[tuple[str, Any]]:
+    def _learners(self) -> list[NamedEstimator]:
+        """The named learners; none if the parameter is not valid, which only `fit` may refuse."""
         pairs = named_learners(self.estimators)
-        return pairs if all(hasattr(learner, "get_params") for _, learner in pairs) else []
+        are_valid = all(
+            hasattr(learner, "get_params") and not isinstance(learner, type) for _, learner in pairs
+        )
+        return pairs if are_valid else []
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters. With `deep`, also each learner by name, and ``name__parameter``."""
         params = super().get_params(deep)
-        for name, learner in self._learners() if deep else ():
-            if not isinstance(learner, type):
+        if deep:
+            for name, learner in self._learners():
                 params[name] = learner
-                params.update({f"{name}__{k}": v for k, v in learner.get_params().items()})
+                params |= {f"{name}__{key}": value for key, value in learner.get_params().items()}
         return params
 
     def set_params(self, **params: Any) -> Self:
@@ -172,51 +199,70 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        learners = [each for _, each in self._learners() if not isinstance(each, type)]
-        inputs = [get_tags(e).input_tags for e in learners if hasattr(e, "__sklearn_tags__")]
+        tagged = [each for _, each in self._learners() if hasattr(each, "__sklearn_tags__")]
+        inputs = [get_tags(learner).input_tags for learner in tagged]
         tags.input_tags.allow_nan = all(each.allow_nan for each in inputs)
         tags.input_tags.sparse = all(each.sparse for each in inputs)
         return tags
 
     def _repr_html_(self) -> str:
-        return ensemble_view(self) if self.__sklearn_is_fitted__() else unfitted_view(self)
+        if not self.__sklearn_is_fitted__():
+            return unfitted_view(self)
+        return ensemble_view(self, self._state(), self.summary())
 
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         html = {"text/html": self._repr_html_()} if get_config()["display"] == "diagram" else {}
         return {"text/plain": repr(self), **html}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(upgraded(state))
+    def __getstate__(self) -> Stored:
+        attributes = super().__getstate__()
+        if not self.__sklearn_is_fitted__():
+            return attributes
+        others = {
+            name: value for name, value in attributes.items() if name not in FITTED_ATTRIBUTES
+        }
+        return others | {"_fitted": to_stored(self._state())}
+
+    def __setstate__(self, attributes: Stored) -> None:
+        if "_fitted" not in attributes:
+            self.__dict__.update(attributes)
+            return
+        attributes = upgraded_ensemble(attributes)
+        self.__dict__.update(attributes)
+        self._set_state(from_stored(attributes["_fitted"]))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Regressor(RegressorMixin, _Stack):
     clip: bool = False
 
-    score = _Stack.score
+    score = _Stack.score  # the mixin's would not take Dask input
 
 
 class _Classifier(ClassifierMixin, _Stack):
     score = _Stack.score
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Data) -> Output:
         """Probabilities of shape (n_samples, n_classes), in the order of ``classes_``.
 
         For Dask input, a lazy DataFrame or array.
         """
-        return self._predictor()("probabilities", X)
+        return apply_predictor(self._predictor(), "predict_proba", X)
+
+    def _fitted_attributes(self, state: FittedState) -> dict[str, object]:
+        return super()._fitted_attributes(state) | {"classes_": cast(Classes, state.outcome).labels}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Subsemble(_Stack, Subsemble):
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        groups: Any = None,
-        subset: Any = None,
-        fold: Any = None,
+        X: Data,
+        y: Argument,
+        sample_weight: Argument = None,
+        groups: Argument = None,
+        subset: Argument = None,
+        fold: Argument = None,
     ) -> Self:
         """Fit each learner on each subset, then the metalearner on level one.
 
@@ -232,8 +278,9 @@ class _Subsemble(_Stack, Subsemble):
         subset : labels that override ``subsets``. Subsets are ordered by sorted label.
         fold : labels that override ``cv``.
         """
-        labels = {"groups": groups, "subset": subset, "fold": fold}
-        return self._fit(X, y=y, sample_weight=sample_weight, **labels)
+        return self._fit(
+            X, y=y, sample_weight=sample_weight, groups=groups, subset=subset, fold=fold
+        )
 
 
 @dataclass(eq=False, repr=False)
@@ -270,7 +317,12 @@ class SubsembleClassifier(_Classifier, _Subsemble):
 
 class _SuperLearner(_Stack):
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, fold: Any = None
+        self,
+        X: Data,
+        y: Argument,
+        sample_weight: Argument = None,
+        groups: Argument = None,
+        fold: Argument = None,
     ) -> Self:
         """Cross-validate each learner, then fit the metalearner on level one.
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,18 +15,27 @@ from dasksemble import _engine
 from dasksemble._core import limits
 from dasksemble._core.checks import is_count, require
 from dasksemble._core.ensemble import Ensemble
-from dasksemble._core.filters import all_of
-from dasksemble._core.outcomes import Classes, TwoClasses
+from dasksemble._core.filters import RowFilter, all_of
+from dasksemble._core.inference import (
+    Estimate,
+    check_confidence,
+    estimate_auc,
+    estimate_risk,
+    normal_quantile,
+)
+from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import Rows
+from dasksemble._engine import warn_of_dropped
 from dasksemble._execution.graph import Key
 from dasksemble._graph.algorithm import Builder
 from dasksemble._html import evaluation_view
 from dasksemble._planning.parameters import is_splitter
 from dasksemble._planning.planner import Planner, Scope
 from dasksemble._planning.validation import Fold
-from dasksemble._prediction.predictor import Predictor
-from dasksemble._stacking.level_one import combine, warn_of_dropped
-from dasksemble.auc import fold_aucs, half_width
+from dasksemble._stacking.metalearner import combine
+from dasksemble._stacking.results import EnsembleResults
+from dasksemble._stacking.stack import fit_stack
+from dasksemble.metalearners import WeightedMetalearner
 
 _RESERVED = ("ensemble", "best")
 
@@ -57,28 +67,37 @@ class CrossValidation:
     loss: str
 
     def _repr_html_(self) -> str:
-        return evaluation_view(self)
+        return evaluation_view(self.risk, self.weights, len(self.predictions), self.loss)
 
     def __repr__(self) -> str:
         table = self.risk.to_string(max_rows=30)
         return f"Cross-validated {self.loss}, {len(self.weights)} folds\n{table}"
 
 
-class _HeldOut(NamedTuple):
+class _OuterFold(NamedTuple):
+    """The test rows of one outer fold, and what the ensemble without them made of them."""
+
     rows: Rows
-    predictions: dict[str, np.ndarray]
+    predictions: dict[str, np.ndarray]  # by the name of a row of the result
     weights: pd.Series
     errors: list[str]
 
 
-def _held_out(*arguments: Any) -> _HeldOut:
-    ensemble, outer = combine(*arguments)
-    ((Z, rows),) = outer.values()
-    models = dict(zip(ensemble.cv_risk_.index, Z.swapaxes(0, 1), strict=True))
-    combined = Predictor(ensemble).combine(Z, rows.X)
-    predictions = {"ensemble": combined, "best": models[ensemble.cv_risk_.idxmin()], **models}
-    weights = ensemble.summary()["weight"]
-    return _HeldOut(rows.targets(), predictions, weights, ensemble._fitted["errors"])
+def _stack_and_predict(results: EnsembleResults, test: RowFilter) -> _OuterFold:
+    """The last task of an outer fold."""
+    state = fit_stack(results)
+    names, rows = state.level_one.model_names, results.test_rows(test)
+    Z = results.final_predictions(names, test)
+    best = np.argmin([model.risk for model in state.level_one.models])
+    predictions = {
+        "ensemble": combine(state.combiner, Z, rows.X),
+        "best": Z[:, best],
+        **{name: Z[:, number] for number, name in enumerate(names)},
+    }
+    metalearner = state.metalearner.estimator
+    weights = metalearner.weights_ if isinstance(metalearner, WeightedMetalearner) else np.nan
+    by_model = pd.Series(weights, pd.Index(names, name="model"))
+    return _OuterFold(rows.targets(), predictions, by_model, state.errors)
 
 
 def cross_validate(
@@ -129,7 +148,7 @@ def cross_validate(
     loss = loss or losses[0]
     require(loss in losses, "loss", loss, f"one of {losses}")
     require(is_count(cv, 2) or is_splitter(cv), "cv", cv, "2 or more folds, or a splitter")
-    half_width(0, confidence)
+    check_confidence(confidence)
     labels = {"groups": groups, "outer_fold": fold, "fold": inner_fold}
     planner = Planner(ensemble, X, {"y": y, "sample_weight": sample_weight, **labels})
     census, seed = planner.census, planner.seed
@@ -140,7 +159,7 @@ def cross_validate(
     others = {f.train: [g for g in folds if g is not f] for f in folds} if complementary else {}
     contexts = list(dict.fromkeys(f.train for f in folds))
     plan = planner.plan(ensemble, Scope(seed, "", contexts, 1 - 1 / max(len(folds), 2), others))
-    names = [member.name for member in plan.members]
+    names = [member.name for member in plan.models]
     if taken := set(_RESERVED) & set(names):
         raise ValueError(f"Rename the learner {taken.pop()!r}: the result has a row of that name.")
     columns = len(names) * (1 if census.classes is None else len(census.classes) - 1)
@@ -152,11 +171,11 @@ def cross_validate(
         for f in folds:
             builder.request(plan, f.train, [f.test], keep=False)
         builder.emit(plan)
-        return [builder.combine(plan, f.train, [f.test], _held_out) for f in folds]
+        return [builder.combine(plan, f.train, [f.test], _stack_and_predict, f.test) for f in folds]
 
     results = _engine.run(planner, build, finish_here=False)
     warn_of_dropped([error for result in results for error in result.errors])
-    return _report(results, names, census.classes, loss, confidence)
+    return _report(results, names, census.outcome, loss, confidence)
 
 
 def _check_auc(planner: Planner, n_folds: int) -> None:
@@ -171,51 +190,48 @@ def _check_auc(planner: Planner, n_folds: int) -> None:
 
 
 def _report(
-    results: Sequence[_HeldOut],
-    models: Sequence[str],
-    classes: np.ndarray | None,
+    outer_folds: Sequence[_OuterFold],
+    model_names: Sequence[str],
+    outcome: Outcome,
     loss: str,
     confidence: float,
 ) -> CrossValidation:
-    rows = Rows.concat([result.rows for result in results])
-    fold = np.repeat(np.arange(len(results)), [len(result.rows) for result in results])
+    """Join the outer folds, with their rows in input order."""
+    rows = Rows.concat([each.rows for each in outer_folds])
+    fold = np.repeat(np.arange(len(outer_folds)), [len(each.rows) for each in outer_folds])
     order = np.argsort(rows.columns["row"])
     rows, fold = rows.take(order), fold[order]
+    predictions = {
+        name: np.concatenate([each.predictions[name] for each in outer_folds])[order]
+        for name in (*_RESERVED, *model_names)
+        # A model that was dropped in any fold has no risk to report.
+        if all(name in each.predictions for each in outer_folds)
+    }
+    estimate = estimate_auc if loss == "auc" else partial(estimate_risk, outcome.losses[loss])
+    estimates = {name: estimate(values, rows, fold) for name, values in predictions.items()}
+
     index = pd.Index(rows.columns["row"], name="row")
-    # A model that was dropped in any fold has no risk to report.
-    names = [n for n in (*_RESERVED, *models) if all(n in r.predictions for r in results)]
-    columns = {n: np.concatenate([r.predictions[n] for r in results])[order] for n in names}
-
-    by_fold, se = zip(*(risk_by_fold(p, rows, fold, loss) for p in columns.values()), strict=True)
-    mean, margin = np.mean(by_fold, axis=1), half_width(np.array(se), confidence)
-    interval = np.clip([mean - margin, mean + margin], 0, 1 if loss == "auc" else None)
-    risk = pd.DataFrame(
-        np.transpose([mean, se, *interval, np.min(by_fold, axis=1), np.max(by_fold, axis=1)]),
-        index=pd.Index(names, name="model"),
-        columns=["risk", "se", "ci_low", "ci_high", "min", "max"],
+    columns = outcome.column_index(list(predictions))
+    weights = [each.weights.reindex(model_names, fill_value=0.0) for each in outer_folds]
+    return CrossValidation(
+        risk=_risk_table(estimates, confidence, most=1 if loss == "auc" else np.inf),
+        predictions=pd.DataFrame(np.column_stack(list(predictions.values())), index, columns),
+        weights=pd.DataFrame(weights, pd.RangeIndex(len(weights), name="fold")),
+        fold=pd.Series(fold, index, name="fold"),
+        loss=loss,
     )
-    multiclass = classes is not None and len(classes) > 2
-    labels = pd.MultiIndex.from_product([names, classes]) if multiclass else names
-    predictions = pd.DataFrame(np.column_stack(list(columns.values())), index, labels)
-    weights = pd.DataFrame([r.weights.reindex(models, fill_value=0.0) for r in results])
-    weights.index = pd.RangeIndex(len(results), name="fold")
-    return CrossValidation(risk, predictions, weights, pd.Series(fold, index, name="fold"), loss)
 
 
-def risk_by_fold(
-    prediction: np.ndarray, rows: Rows, fold: np.ndarray, loss: str
-) -> tuple[np.ndarray, float]:
-    """The risk in each fold, and the standard error of the whole."""
-    y, groups = rows.y, rows.columns.get("groups")
-    weight = np.ones(len(y)) if rows.weight is None else rows.weight
-    if loss == "auc":
-        return fold_aucs(y == 1, prediction, fold, groups, weight)
-    kind = TwoClasses if prediction.ndim == 1 else Classes
-    losses = kind.losses[loss].adapted_to(y, weight).values(prediction, y)
-    totals = np.bincount(fold, weight)
-    by_fold = np.bincount(fold, weight * losses)[totals > 0] / totals[totals > 0]
-    # Each independent unit's part in the error of the mean: a row, or a whole group.
-    parts = weight * (losses - np.average(losses, weights=weight)) / weight.sum()
-    if groups is not None:
-        parts = np.bincount(pd.factorize(groups)[0], parts)
-    return by_fold, float(np.sqrt(parts @ parts * len(parts) / (len(parts) - 1)))
+def _risk_table(estimates: Mapping[str, Estimate], confidence: float, most: float) -> pd.DataFrame:
+    by_fold = np.array([estimate.by_fold for estimate in estimates.values()])
+    se = np.array([estimate.standard_error for estimate in estimates.values()])
+    risk, margin = by_fold.mean(axis=1), normal_quantile(confidence) * se
+    columns = {
+        "risk": risk,
+        "se": se,
+        "ci_low": np.clip(risk - margin, 0, most),
+        "ci_high": np.clip(risk + margin, 0, most),
+        "min": by_fold.min(axis=1),
+        "max": by_fold.max(axis=1),
+    }
+    return pd.DataFrame(columns, pd.Index(list(estimates), name="model"))

@@ -29,6 +29,7 @@ from dasksemble._core import limits
 from dasksemble._core.losses import Loss
 from dasksemble._core.outcomes import Classes, Continuous, Outcome
 from dasksemble._core.rows import Rows
+from dasksemble._core.stored import Stored, upgraded_nonnegative
 from dasksemble._solvers.auc_search import auc_weights
 from dasksemble._solvers.least_squares import LeastSquares
 from dasksemble._solvers.logistic import logistic_coefficients
@@ -226,7 +227,7 @@ class _OnLogits(_Classifier):
 
 class _NonNegative(WeightedMetalearner):
     pools: ArrayLike | None
-    cautious = False  # pickles of format 1 lack this parameter
+    cautious: bool
 
     def _solve(self, objective: Objective) -> Solution:
         if self.pools is None:
@@ -245,6 +246,9 @@ class _NonNegative(WeightedMetalearner):
         if self.pools is not None:
             new.pools = np.asarray(self.pools)[keep].tolist()
         return new
+
+    def __setstate__(self, state: Stored) -> None:
+        super().__setstate__(upgraded_nonnegative(state))
 
 
 class _Normalised(WeightedMetalearner):

@@ -5,6 +5,7 @@ Each function draws on `ax`, or on a new figure if that is None, and returns the
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,71 +13,86 @@ import numpy as np
 import pandas as pd
 
 from dasksemble._core.ensemble import Ensemble
-from dasksemble._core.rows import Rows
-from dasksemble.auc import half_width
-from dasksemble.evaluation import CrossValidation, risk_by_fold
+from dasksemble._core.inference import estimate_risk, normal_quantile
+from dasksemble._core.state import FittedState
+from dasksemble.evaluation import CrossValidation
 
 try:
     import matplotlib.pyplot as plt
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis, XAxis
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("Plots need Matplotlib: pip install matplotlib") from error
 
 __all__ = ["plot_blocks", "plot_correlation", "plot_risks", "plot_weights"]
 
 _MOST_LABELS = 24
+_LONGEST_LABEL = 36
+_MOST_ANNOTATED = 10  # rows or columns of a map whose cells show their values
 
 
-def _summary(ensemble: Any) -> pd.DataFrame:
+def _require_ensemble(ensemble: Ensemble) -> None:
     if not isinstance(ensemble, Ensemble):
         raise TypeError(
             f"This plot takes a fitted ensemble, not a {type(ensemble).__name__}. For a "
             "cross_validate result, use plot_risks, or plot its .weights."
         )
-    return ensemble.summary()
 
 
-def _axes(ax: Any, rows: int) -> Any:
-    height = np.clip(1.6 + 0.25 * rows, 2.6, 5.5)
-    return plt.subplots(figsize=(7, height), layout="constrained")[1] if ax is None else ax
+def _axes(ax: Axes | None, n_rows: int) -> Axes:
+    if ax is None:
+        height = np.clip(1.6 + 0.25 * n_rows, 2.6, 5.5)
+        _, ax = plt.subplots(figsize=(7, height), layout="constrained")
+    return ax
 
 
-def _label(axis: Any, labels: Sequence[Any], at: Sequence[float] | None = None) -> None:
+def _shortened(label: object) -> str:
+    text = str(label)
+    return text if len(text) <= _LONGEST_LABEL else f"{text[:22]}…{text[-12:]}"
+
+
+def _label(axis: Axis, labels: Sequence[object], positions: Sequence[float] | None = None) -> None:
     """Tick labels as plain text, thinned out until they can be read."""
-    most = _MOST_LABELS // (2 if axis.axis_name == "x" else 1)
-    step = -(-len(labels) // most)
-    text = [s if len(s) <= 36 else f"{s[:22]}…{s[-12:]}" for s in map(str, labels)][::step]
-    slanted = axis.axis_name == "x" and sum(map(len, text)) > 50
-    style = {"rotation": 40, "ha": "right"} if slanted else {}
-    axis.set_ticks(list(at or range(len(labels)))[::step], text, parse_math=False, **style)
+    is_horizontal = isinstance(axis, XAxis)
+    step = math.ceil(len(labels) / (_MOST_LABELS // 2 if is_horizontal else _MOST_LABELS))
+    texts = [_shortened(label) for label in labels[::step]]
+    positions = positions or range(len(labels))
+    axis.set_ticks(list(positions[::step]), texts, parse_math=False)
+    if is_horizontal and sum(map(len, texts)) > 50:
+        plt.setp(axis.get_ticklabels(), rotation=40, ha="right")
 
 
-def _label_models(axis: Any, names: Sequence[Any], learners: Sequence[Any]) -> None:
+def _label_models(axis: Axis, names: Sequence[str], learners: Sequence[str]) -> None:
     """Name each model, or if they are many, each learner's run of models."""
-    places = pd.Series(range(len(names))).groupby(list(learners), sort=False).mean()
-    if len(names) <= _MOST_LABELS or len(places) == 1:
+    middles = pd.Series(range(len(names))).groupby(list(learners), sort=False).mean()
+    if len(names) <= _MOST_LABELS or len(middles) == 1:
         _label(axis, names)
     else:
-        _label(axis, list(places.index), list(places))
+        _label(axis, list(middles.index), list(middles))
 
 
-def _heatmap(ax: Any, table: pd.DataFrame, name: str, **style: Any) -> None:
+def _heatmap(ax: Axes, table: pd.DataFrame, name: str, **style: Any) -> None:
     image = ax.imshow(table.to_numpy(float), aspect="auto", interpolation="nearest", **style)
     ax.figure.colorbar(image, ax=ax, label=name)
     _label(ax.xaxis, list(table.columns))
     _label(ax.yaxis, list(table.index))
+    n_rows, n_columns = table.shape
     if max(table.shape) <= _MOST_LABELS:
-        ax.hlines(np.arange(len(table) - 1) + 0.5, -0.5, table.shape[1] - 0.5, "w", linewidth=1)
-        ax.vlines(np.arange(table.shape[1] - 1) + 0.5, -0.5, len(table) - 0.5, "w", linewidth=1)
-    for (i, j), value in np.ndenumerate(table) if max(table.shape) <= 10 else ():
-        if value == value:
-            dark = sum(image.cmap(image.norm(value))[:3]) < 1.6
-            text = f"{value:,.0f}" if abs(value) >= 10 else f"{value:.2f}"
-            ax.text(j, i, text, ha="center", va="center", color="w" if dark else "k", size=8)
+        ax.hlines(np.arange(n_rows - 1) + 0.5, -0.5, n_columns - 0.5, "w", linewidth=1)
+        ax.vlines(np.arange(n_columns - 1) + 0.5, -0.5, n_rows - 0.5, "w", linewidth=1)
+    if max(table.shape) <= _MOST_ANNOTATED:
+        for (row, column), value in np.ndenumerate(table):
+            if not np.isnan(value):
+                is_dark = sum(image.cmap(image.norm(value))[:3]) < 1.6
+                text = f"{value:,.0f}" if abs(value) >= 10 else f"{value:.2f}"
+                color = "w" if is_dark else "k"
+                ax.text(column, row, text, ha="center", va="center", color=color, size=8)
 
 
-def plot_weights(ensemble: Any, *, ax: Any = None) -> Any:
+def plot_weights(ensemble: Ensemble, *, ax: Axes | None = None) -> Axes:
     """The metalearner's weights: bars, or a map of learners by subsets if both are several."""
-    table = _summary(ensemble)
+    _require_ensemble(ensemble)
+    table = ensemble.summary()
     if not hasattr(ensemble, "weights_"):
         raise ValueError('Only a named metalearner has weights. Try .restack("nonnegative").')
     learners, subsets = table["learner"].unique(), table["subset"].unique()
@@ -90,70 +106,83 @@ def plot_weights(ensemble: Any, *, ax: Any = None) -> Any:
         _label(ax.xaxis, list(subsets))
         ax.set(xlabel="Subset", ylabel="Weight")
     else:
-        grid = table.pivot(index="learner", columns="subset", values="weight").loc[
-            learners, subsets
-        ]
-        top, signed = table["weight"].abs().max(), table["weight"].min() < 0
-        _heatmap(
-            ax, grid, "Weight", cmap="RdBu" if signed else "Blues", vmin=-top * signed, vmax=top
-        )
+        grid = table.pivot(index="learner", columns="subset", values="weight")
+        largest = table["weight"].abs().max()
+        cmap, least = ("RdBu", -largest) if table["weight"].min() < 0 else ("Blues", 0)
+        _heatmap(ax, grid.loc[learners, subsets], "Weight", cmap=cmap, vmin=least, vmax=largest)
         ax.set(xlabel="Subset")
     ax.set_title("Weights")
     return ax
 
 
-def _level_one_risks(ensemble: Any) -> tuple[pd.DataFrame, str]:
-    risk, rows = _summary(ensemble)["risk"], Rows(None, ensemble._fitted["targets"])
-    loss = "log_loss" if hasattr(ensemble, "classes_") else "squared_error"
-    Z = ensemble.level_one_.to_numpy().reshape(len(rows), len(risk), -1).swapaxes(0, 1)
-    fold = np.zeros(len(rows), dtype=int)
-    se = [risk_by_fold(z[:, 0] if z.shape[1] == 1 else z, rows, fold, loss)[1] for z in Z]
-    margin = half_width(np.array(se), 0.95)
-    return pd.DataFrame({"risk": risk, "ci_low": risk - margin, "ci_high": risk + margin}), loss
+def _level_one_risks(state: FittedState) -> pd.DataFrame:
+    """Each model's risk on level one, with a 95% interval."""
+    level_one, loss = state.level_one, state.outcome.loss
+    rows = level_one.rows_by_model
+    one_fold = np.zeros(len(rows), dtype=int)
+    estimates = [estimate_risk(loss, each, rows, one_fold) for each in rows.X.swapaxes(0, 1)]
+    margin = normal_quantile(0.95) * np.array([each.standard_error for each in estimates])
+    risk = pd.Series([model.risk for model in level_one.models], level_one.model_names)
+    return pd.DataFrame({"risk": risk, "ci_low": risk - margin, "ci_high": risk + margin})
 
 
-def plot_risks(result: Any, *, ax: Any = None) -> Any:
+def plot_risks(result: CrossValidation | Ensemble, *, ax: Axes | None = None) -> Axes:
     """Risks with their intervals, from `cross_validate` or from a fitted ensemble's level one."""
-    evaluated = isinstance(result, CrossValidation)
-    table, loss = (result.risk, result.loss) if evaluated else _level_one_risks(result)
-    ax, many = _axes(ax, len(table)), len(table) > _MOST_LABELS
-    if evaluated:
-        best = table.loc["ensemble"]
-        ax.axvspan(best["ci_low"], best["ci_high"], color="C1", alpha=0.15, linewidth=0)
-        ax.axvline(best["risk"], color="C1", label="ensemble")
-        if many:
-            table = table.iloc[2:]
-            ax.legend()
-    rows = np.arange(len(table))
-    colors = ["C1" if evaluated and name == "ensemble" else "C0" for name in table.index]
-    ax.hlines(rows, table["ci_low"], table["ci_high"], colors, alpha=0.35 if many else 1)
-    ax.scatter(table["risk"], rows, s=6 if many else 30, c=colors)
-    _label_models(ax.yaxis, list(table.index), [n.rsplit("[", 1)[0] for n in table.index])
-    name = "AUC" if loss == "auc" else loss.replace("_", " ").capitalize()
-    title = "Cross-validated risk" if evaluated else "Level-one risk, with 95% intervals"
-    ax.set(xlabel=name, title=title, ylim=(len(table) - 0.5, -0.5))
+    if not isinstance(result, CrossValidation):
+        _require_ensemble(result)
+        state = result._state()
+        table = _level_one_risks(state)
+        ax = _axes(ax, len(table))
+        _draw_intervals(ax, table, state.outcome.loss_name, ["C0"] * len(table))
+        ax.set_title("Level-one risk, with 95% intervals")
+        return ax
+
+    table = result.risk
+    ax = _axes(ax, len(table))
+    ensemble = table.loc["ensemble"]
+    ax.axvspan(ensemble["ci_low"], ensemble["ci_high"], color="C1", alpha=0.15, linewidth=0)
+    ax.axvline(ensemble["risk"], color="C1", label="ensemble")
+    if len(table) > _MOST_LABELS:  # not every row gets a label, so the band alone stands for it
+        table = table.drop(["ensemble", "best"])
+        ax.legend()
+    colors = ["C1" if name == "ensemble" else "C0" for name in table.index]
+    _draw_intervals(ax, table, result.loss, colors)
+    ax.set_title("Cross-validated risk")
     return ax
 
 
-def plot_correlation(ensemble: Any, *, ax: Any = None) -> Any:
+def _draw_intervals(ax: Axes, table: pd.DataFrame, loss: str, colors: list[str]) -> None:
+    rows = np.arange(len(table))
+    is_crowded = len(table) > _MOST_LABELS
+    ax.hlines(rows, table["ci_low"], table["ci_high"], colors, alpha=0.35 if is_crowded else 1)
+    ax.scatter(table["risk"], rows, s=6 if is_crowded else 30, c=colors)
+    learners = [name.rsplit("[", 1)[0] for name in table.index]
+    _label_models(ax.yaxis, list(table.index), learners)
+    label = "AUC" if loss == "auc" else loss.replace("_", " ").capitalize()
+    ax.set(xlabel=label, ylim=(len(table) - 0.5, -0.5))
+
+
+def plot_correlation(ensemble: Ensemble, *, ax: Axes | None = None) -> Axes:
     """The correlation between the models' level-one predictions, averaged over classes."""
-    table = _summary(ensemble)
+    _require_ensemble(ensemble)
+    table = ensemble.summary()
     Z = ensemble.level_one_.to_numpy().reshape(len(ensemble.level_one_), len(table), -1)
     with np.errstate(invalid="ignore", divide="ignore"):  # a constant model stays blank
-        matrix = np.mean([np.atleast_2d(np.corrcoef(z)) for z in Z.T], axis=0)
-    ax = _axes(ax, 100)
-    _heatmap(ax, pd.DataFrame(matrix), "Correlation", cmap="viridis", vmax=1)
+        by_class = [np.atleast_2d(np.corrcoef(models_by_rows)) for models_by_rows in Z.T]
+    ax = _axes(ax, n_rows=_MOST_LABELS)
+    _heatmap(ax, pd.DataFrame(np.mean(by_class, axis=0)), "Correlation", cmap="viridis", vmax=1)
     for axis in (ax.xaxis, ax.yaxis):
         _label_models(axis, list(table.index), list(table["learner"]))
     ax.set_title("Level-one correlation")
     return ax
 
 
-def plot_blocks(ensemble: Any, *, ax: Any = None) -> Any:
+def plot_blocks(ensemble: Ensemble, *, ax: Axes | None = None) -> Axes:
     """The subset x fold layout: how many level-one rows each block holds."""
-    _summary(ensemble)
-    blocks = ensemble._fitted["blocks"]
-    ax = _axes(ax, len(blocks))
-    _heatmap(ax, blocks, "Rows", cmap="Blues", vmin=0)
+    _require_ensemble(ensemble)
+    blocks = ensemble._state().blocks
+    table = pd.DataFrame(blocks.n_rows, blocks.subset_labels, blocks.fold_names)
+    ax = _axes(ax, len(table))
+    _heatmap(ax, table, "Rows", cmap="Blues", vmin=0)
     ax.set(ylabel="Subset", title="Level-one rows in each block")
     return ax

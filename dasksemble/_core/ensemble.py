@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from dasksemble._core.seeds import RandomState
+from dasksemble._core.state import FittedState
 from dasksemble._core.types import Estimator, NamedEstimator, Splitter
 
 # A number of folds, a share to hold out, a splitter, a list of its splits, or "auto".
@@ -32,6 +33,10 @@ class Ensemble(BaseEstimator):
     checkpoint: str | os.PathLike[str] | None = None
     random_state: RandomState = None
     verbose: bool | str = "auto"
+
+    def _with_state(self, state: FittedState) -> Self:
+        """A copy that is fitted. Only the public classes set fitted attributes."""
+        raise NotImplementedError
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -48,7 +48,8 @@ class Outcome(ABC):
     prediction_method: ClassVar[str]  # the method that models predict with
     learner_methods: ClassVar[tuple[str, ...]]  # a learner needs one of these
     numeric_columns: ClassVar[tuple[str, ...]]  # the per-row arguments that must hold numbers
-    losses: ClassVar[Mapping[str, Loss]]  # by their names in `cross_validate`; the default first
+    losses: ClassVar[Mapping[str, Loss]]  # by their names in `cross_validate`
+    loss_name: ClassVar[str]  # the default among those
     other_metrics: ClassVar[tuple[str, ...]] = ()  # what `cross_validate` offers beside losses
 
     # Reading y
@@ -166,7 +167,7 @@ class Outcome(ABC):
     @property
     def loss(self) -> Loss:
         """The loss behind ``cv_risk_`` and the default metalearner."""
-        return next(iter(self.losses.values()))
+        return self.losses[self.loss_name]
 
     @property
     @abstractmethod
@@ -196,6 +197,7 @@ class Continuous(Outcome):
     learner_methods = ("predict",)
     numeric_columns = ("y", "sample_weight")
     losses: ClassVar[Mapping[str, Loss]] = {"squared_error": SquaredError()}
+    loss_name = "squared_error"
 
     @classmethod
     def strata(cls, y: np.ndarray) -> Columns:
@@ -289,6 +291,7 @@ class Classes(Outcome):
         "brier": BrierScore(),
         "squared_error": BrierScore(),
     }
+    loss_name = "log_loss"
     other_metrics = ("auc",)
 
     @staticmethod

@@ -1,23 +1,168 @@
-"""The format of pickled ensembles, and the upgrade from each earlier one."""
+"""The format of pickled ensembles, and the upgrade from each earlier one.
+
+A pickle holds the ensemble's parameters, and under ``_fitted`` its `FittedState` as dicts, lists
+and arrays around the fitted estimators. So it names no private class. To change what is stored,
+raise `PICKLE_FORMAT`, add an upgrade, and add fixtures with ``tests/stored_examples.py``.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
 
-PICKLE_FORMAT = 2
+import numpy as np
+
+from dasksemble._core.models import Model
+from dasksemble._core.outcomes import outcome_from_dict
+from dasksemble._core.schema import Schema
+from dasksemble._core.state import BlockCounts, FittedState, LevelOne, ModelRecord
+
+PICKLE_FORMAT = 3
+
+# What ``__getstate__`` returns, or a part of it.
+Stored: TypeAlias = dict[str, Any]
+
+# These follow from the state, so a pickle leaves them out.
+FITTED_ATTRIBUTES = (
+    "classes_",
+    "column_kinds_",
+    "column_notes_",
+    "cv_risk_",
+    "estimators_",
+    "feature_names_in_",
+    "final_estimator_",
+    "intercept_",
+    "level_one_",
+    "n_features_in_",
+    "n_subsets_",
+    "weights_",
+)
 
 
-def upgraded(state: dict[str, Any]) -> dict[str, Any]:
-    """The attributes of a pickled ensemble, in today's format."""
-    fitted = state.get("_fitted")
-    if fitted is None:
-        return state
-    if fitted["format"] > PICKLE_FORMAT:
+def to_stored(state: FittedState) -> Stored:
+    level_one = vars(state.level_one) | {
+        "outcome": dict(vars(state.outcome)),
+        "models": [dict(vars(model)) for model in state.level_one.models],
+    }
+    return vars(state) | {
+        "format": PICKLE_FORMAT,
+        "schema": dict(vars(state.schema)),
+        "level_one": level_one,
+        "metalearner": state.metalearner._asdict(),
+        "blocks": state.blocks._asdict(),
+    }
+
+
+def from_stored(stored: Stored) -> FittedState:
+    level_one = stored["level_one"] | {
+        "outcome": outcome_from_dict(stored["level_one"]["outcome"]),
+        "models": [ModelRecord(**model) for model in stored["level_one"]["models"]],
+    }
+    fields: Stored = stored | {
+        "schema": Schema(**stored["schema"]),
+        "level_one": LevelOne(**level_one),
+        "metalearner": Model(**stored["metalearner"]),
+        "blocks": BlockCounts(**stored["blocks"]),
+    }
+    del fields["format"]
+    return FittedState(**fields)
+
+
+def upgraded_ensemble(attributes: Stored) -> Stored:
+    """The attributes of a pickled, fitted ensemble in today's format."""
+    found = attributes["_fitted"]["format"]
+    if found > PICKLE_FORMAT:
         raise ValueError("This ensemble was saved by a later dasksemble. Upgrade to load it.")
-    if fitted["format"] == 1:
-        fitted = fitted | {
-            "format": 2,
-            "is_built_in": state["estimators"] is None,
-            "passthrough_names": list(state["level_one_"].columns),
+    upgrades = {1: _from_format_1, 2: _from_format_2}
+    for number in range(found, PICKLE_FORMAT):
+        attributes = upgrades[number](attributes)
+    return attributes
+
+
+def _from_format_1(attributes: Stored) -> Stored:
+    added = {
+        "is_built_in": attributes["estimators"] is None,
+        "passthrough_names": list(attributes["level_one_"].columns),
+    }
+    return attributes | {"_fitted": attributes["_fitted"] | added}
+
+
+def _from_format_2(attributes: Stored) -> Stored:
+    """Up to format 2, the state was spread over ``_fitted`` and the fitted attributes."""
+    old = attributes["_fitted"]
+    table, blocks = old["models"], old["blocks"]
+    models = [
+        {
+            "name": name,
+            "learner_name": row["learner"],
+            "subset_label": row["subset"],
+            "pool": row["pool"],
+            "n_rows": row["rows"],
+            "seconds": row["fit_time"],
+            "risk": float(risk),
+            "risk_basis": row["risk_basis"],
+            "class_codes": class_codes,
         }
-    return state | {"_fitted": fitted}
+        for name, row, risk, class_codes in zip(
+            table.index,
+            table.to_dict("records"),
+            attributes["cv_risk_"],
+            old["present"],
+            strict=True,
+        )
+    ]
+    outcome = {"bounds": old["bounds"]}
+    if "classes_" in attributes:
+        outcome = {"labels": attributes["classes_"]}
+    fitted = {
+        "format": 3,
+        "schema": old["schema"],
+        "level_one": {
+            "outcome": outcome,
+            "models": models,
+            "predictions": attributes["level_one_"].to_numpy(),
+            "targets": old["targets"],
+            "is_built_in": old["is_built_in"],
+            "seed": old["seed"],
+        },
+        "estimators": attributes["estimators_"],
+        "metalearner": {
+            "estimator": attributes["final_estimator_"],
+            "class_codes": old["final_present"],
+        },
+        "passthrough_names": old["passthrough_names"] if old["passthrough"] else None,
+        "blocks": {
+            "n_rows": blocks.to_numpy(),
+            "subset_labels": blocks.index.tolist(),
+            "fold_names": blocks.columns.tolist(),
+        },
+        "column_kinds": attributes.get("column_kinds_", {}),
+        "column_notes": attributes.get("column_notes_", {}),
+        "errors": old["errors"],
+    }
+    others = {name: value for name, value in attributes.items() if name not in FITTED_ATTRIBUTES}
+    return others | {"_fitted": fitted}
+
+
+# The encoder and the metalearners can be pickled on their own, and then carry no format number.
+
+
+def upgraded_encoder(attributes: Stored) -> Stored:
+    """In format 1, a `TableEncoder` read no free text and limited no number."""
+    if "readings" in attributes:
+        return attributes
+    attributes = attributes | {"readings": None}
+    if "kinds_" not in attributes:  # it was not fitted
+        return attributes
+    sizes = [len(levels) for levels in attributes["levels_"].values()]
+    return attributes | {
+        "readings_": {name: {"kind": kind} for name, kind in attributes["kinds_"].items()},
+        "words_": {},
+        "low_": -np.inf,
+        "high_": np.inf,
+        "indicators_": [np.array([1]) if size == 2 else np.arange(min(size, 32)) for size in sizes],
+    }
+
+
+def upgraded_nonnegative(attributes: Stored) -> Stored:
+    """In format 1, the non-negative metalearners had no ``cautious``."""
+    return {"cautious": False} | attributes

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -31,8 +31,11 @@ class LazyCollection(Protocol):
     def __getattr__(self, name: str) -> Any: ...
 
 
-# What users pass as X, or as one value per row. It may also be a Polars frame or a Zarr array.
+# What users pass as X. It may also be a Polars frame or a Zarr array.
 Data: TypeAlias = Features | LazyCollection | ArrayLike
+
+# What users pass as y, weights or labels: one value per row, the name of a column of X, or None.
+Argument: TypeAlias = Data | Hashable
 
 
 class Estimator(Protocol):

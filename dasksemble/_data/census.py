@@ -107,10 +107,6 @@ def _refuse(faults: Counter[str], n: int) -> None:
         raise ValueError(f"{found}. Drop those rows or correct the values.")
 
 
-def check_values(rows: Rows, classify: bool) -> None:
-    _refuse(_faults(rows, classify, {}), len(rows))
-
-
 def _report(rows: Rows, number: int, shared: tuple[Reader, Schema], lazy: bool = True) -> _Report:
     reader, schema = shared
     report = _Report(len(rows), _faults(rows, reader.classify, reader.named))

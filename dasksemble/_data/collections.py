@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import re
 import sys
-import uuid
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
 from dask.base import collections_to_expr
@@ -37,7 +35,7 @@ def is_lazy(value: Any) -> bool:
     return is_frame(value) or (da is not None and isinstance(value, da.Array))
 
 
-def by_rows(value: Any) -> Any:
+def chunked_by_rows(value: Any) -> Any:
     """Dask and Zarr arrays as Dask arrays whose chunks are whole rows; all else as it is."""
     if type(value).__module__.startswith("zarr."):
         import dask.array as da
@@ -174,48 +172,3 @@ def shuffle(pieces: Graph, meta: pd.DataFrame, size: int) -> tuple[Graph, list[K
     moved = frame.set_index("subset", divisions=[*range(size), size - 1], shuffle_method="p2p")
     graph, keys = chunks_of({"moved": moved})
     return graph, keys["moved"]
-
-
-def map_rows(
-    X: Any, function: Callable[[Any], np.ndarray], dtype: Any, columns: Sequence[Hashable] | None
-) -> Any:
-    """Apply a function to each chunk, lazily. The function enters the graph once."""
-    shared = dask.delayed(_Opaque(function), name=f"model-{uuid.uuid4().hex}", traverse=False)
-    if is_frame(X):
-        import dask.dataframe as dd
-
-        shape = (0,) if columns is None else (0, len(columns))
-        meta = _labelled(np.empty(shape, dtype), dd.utils.make_meta(X).index, columns)
-        return X.map_partitions(_predict_partition, shared, columns, meta=meta, token="predict")
-
-    import dask.array as da
-
-    axes = tuple(range(X.ndim))
-    new_axes = {} if columns is None else {X.ndim: len(columns)}
-    meta = np.empty((0,) * (1 + len(new_axes)), dtype)
-    arguments = (shared, None, X, axes)
-    return da.blockwise(
-        _predict, (0, *new_axes), *arguments, new_axes=new_axes, concatenate=True, meta=meta
-    )
-
-
-class _Opaque:
-    """Keeps Dask from calling or searching a model while it builds a graph."""
-
-    def __init__(self, function: Callable[[Any], np.ndarray]) -> None:
-        self.function = function
-
-
-def _predict(model: _Opaque, chunk: Any) -> np.ndarray:
-    return model.function(chunk)
-
-
-def _predict_partition(chunk: Any, model: _Opaque, columns: Sequence[Hashable] | None) -> Any:
-    return _labelled(model.function(chunk), chunk.index, columns)
-
-
-def _labelled(values: np.ndarray, index: pd.Index, columns: Sequence[Hashable] | None) -> Any:
-    if columns is not None:
-        return pd.DataFrame(values, index=index, columns=list(columns))
-    dtype = pd.StringDtype(na_value=np.nan) if values.dtype.kind in "OU" else None
-    return pd.Series(values, index=index, name="prediction", dtype=dtype)

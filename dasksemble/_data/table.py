@@ -19,7 +19,7 @@ from dasksemble._core.schema import as_column, as_features, categorical_dtypes, 
 from dasksemble._data import pairing
 from dasksemble._data.collections import (
     annotations_of,
-    by_rows,
+    chunked_by_rows,
     chunks_of,
     is_frame,
     is_lazy,
@@ -56,10 +56,12 @@ class Table:
                 "This estimator requires y to be passed, but the target y is None. "
                 "Pass one value per row, or the name of a column of X."
             )
-        X = by_rows(X)
+        X = chunked_by_rows(X)
         self.X = X if is_lazy(X) else as_features(X)
         self.scheduler = scheduler
-        given = {name: by_rows(value) for name, value in arguments.items() if value is not None}
+        given = {
+            name: chunked_by_rows(value) for name, value in arguments.items() if value is not None
+        }
         self.named = {name: value for name, value in given.items() if _is_name(value, X)}
         for value in filter(is_lazy, [X, *given.values()]):
             scheduler.annotations |= annotations_of(value)

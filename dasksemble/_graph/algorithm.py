@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+from dask.task_spec import Task
+
 from dasksemble._core.filters import RowFilter, all_of
-from dasksemble._execution.graph import Key, refs
+from dasksemble._execution.graph import Key, refs, refs_by_name
 from dasksemble._graph.blocks import Blocks
 from dasksemble._graph.dispatch import Dispatcher
 from dasksemble._learners.requests import FitRequest
 from dasksemble._planning.plan import Plan, PlannedModel
-from dasksemble._stacking.level_one import as_learner
+from dasksemble._stacking.results import EnsembleResults
+from dasksemble._stacking.stack import stack_as_learner
 
 
 class Builder:
@@ -28,14 +30,14 @@ class Builder:
         self, plan: Plan, within: RowFilter, tests: Sequence[RowFilter], keep: bool
     ) -> None:
         """Subsemble on the rows `within`. Its final models predict `tests`, and may be kept."""
-        for member in plan.members:
+        for member in plan.models:
             # The fold model trains on its subset without fold v, and predicts fold v of all.
-            for fold in plan.folds[within] if member.basis != "out-of-bag" else ():
+            for fold in plan.folds[within] if member.risk_basis != "out-of-bag" else ():
                 self._fit(plan, member, fold.train, fold.name, [fold.test], False)
             # The final model trains on the whole subset. With a holdout, it is the fold model.
-            train = all_of(within, plan.final)
+            train = all_of(within, plan.final_rows)
             self._fit(plan, member, train, None, tests, keep)
-            if member.basis == "out-of-bag":
+            if member.risk_basis == "out-of-bag":
                 out_of_bag = tuple(fold.test for fold in plan.folds[within])
                 self._fits[member][train] = replace(
                     self._fits[member][train], out_of_bag=out_of_bag
@@ -67,7 +69,7 @@ class Builder:
     def emit(self, plan: Plan) -> None:
         """Add the tasks for everything that was requested of a plan."""
         direct = {}
-        for member in plan.members:
+        for member in plan.models:
             fits = list(self._fits[member].values())
             if member.nested is None:
                 direct[member] = fits
@@ -77,7 +79,7 @@ class Builder:
                 self.request(member.nested, fit.train, fit.tests, fit.keep_model)
             self.emit(member.nested)
             for fit in fits:
-                key = self.combine(member.nested, fit.train, fit.tests, partial(as_learner, fit))
+                key = self.combine(member.nested, fit.train, fit.tests, stack_as_learner, fit)
                 self.dispatcher.key_of[member, fit.train] = key
         self.dispatcher.add(direct)
 
@@ -87,16 +89,24 @@ class Builder:
         within: RowFilter,
         tests: Sequence[RowFilter],
         function: Callable[..., Any],
+        *extra: object,
     ) -> Key:
         """The task that fits the metalearner: `_level_one.combine`, or a function around it."""
         blocks = self.blocks
-        trains = [all_of(within, plan.final), *(fold.train for fold in plan.folds[within])]
-        results = [self.dispatcher.key_of.get((m, train)) for m in plan.members for train in trains]
-        filters = [*(fold.test for fold in plan.folds[within]), *tests]
-        rows = list(map(blocks.test if plan.template.passthrough else blocks.targets, filters))
-        if plan.leaves:  # the tree routes the rows that the ensemble itself predicts
-            rows[len(rows) - len(tests) :] = map(blocks.test, tests)
-        inputs = refs([key for key in dict.fromkeys(results) if key]), filters, refs(rows)
-        shared = blocks.graph.shared("plan", plan), self.dispatcher.settings
-        schema = blocks.layout.census.schema
-        return blocks.graph.add("metalearner", function, *shared, schema, within, *inputs)
+        trains = [all_of(within, plan.final_rows), *(fold.train for fold in plan.folds[within])]
+        results = [self.dispatcher.key_of.get((m, train)) for m in plan.models for train in trains]
+        rows_of = blocks.test if plan.ensemble.passthrough else blocks.targets
+        test_sets = {fold.test: rows_of(fold.test) for fold in plan.folds[within]}
+        test_sets |= {test: (blocks.test if plan.tree else rows_of)(test) for test in tests}
+        inputs = Task(
+            None,
+            EnsembleResults,
+            blocks.graph.shared("plan", plan),
+            within,
+            self.dispatcher.settings,
+            blocks.census.schema,
+            plan.y_ranges.get(within),
+            refs([key for key in dict.fromkeys(results) if key]),
+            refs_by_name(test_sets),
+        )
+        return blocks.graph.add("metalearner", function, inputs, *extra)

@@ -9,14 +9,14 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
 
 from dasksemble._core import limits
 from dasksemble._core.checks import is_count, is_option, require
 from dasksemble._core.ensemble import Ensemble
+from dasksemble._core.outcomes import Outcome, outcome_type_of
 from dasksemble._learners.naming import named_learners
+from dasksemble._learners.validity import check_final_estimator, check_is_estimator
 from dasksemble._planning.subsets import is_clusterer
-from dasksemble.metalearners import NAMED_METALEARNERS, WeightedMetalearner
 
 
 def is_splitter(cv: Any) -> bool:
@@ -33,12 +33,12 @@ def ensembles_in(ensemble: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def check_parameters(ensemble: Any) -> None:
-    classify = is_classifier(ensemble)
+    outcome_type = outcome_type_of(ensemble)
     if ensemble.estimators is not None:
         _check_library(
-            named_learners(ensemble.estimators), classify, ensemble.get_params(deep=False)
+            named_learners(ensemble.estimators), outcome_type, ensemble.get_params(deep=False)
         )
-    check_final_estimator(ensemble.final_estimator, classify, ensemble.passthrough)
+    check_final_estimator(ensemble.final_estimator, outcome_type, ensemble.passthrough)
 
     subsets, cv = getattr(ensemble, "subsets", 1), ensemble.cv
     _check_subsets(subsets)
@@ -77,7 +77,9 @@ def _check_subsets(subsets: Any) -> None:
     limits.check(sum(counts), limits.SUBSETS, "subsets", "Ask for fewer.")
 
 
-def _check_library(pairs: list[tuple[str, Any]], classify: bool, reserved: dict[str, Any]) -> None:
+def _check_library(
+    pairs: list[tuple[str, Any]], outcome_type: type[Outcome], reserved: dict[str, Any]
+) -> None:
     if not pairs:
         raise ValueError(
             "estimators is empty. Pass at least one, or None for the built-in library."
@@ -89,39 +91,6 @@ def _check_library(pairs: list[tuple[str, Any]], classify: bool, reserved: dict[
                 f"Rename the learner {name!r}: names must be unique, contain no '__', and differ "
                 "from the ensemble's parameters."
             )
-        _check_estimator(estimator, f"The learner {name!r}", classify)
+        check_is_estimator(estimator, f"The learner {name!r}", outcome_type)
         if isinstance(estimator, Ensemble):
             check_parameters(estimator)
-
-
-def _check_estimator(estimator: Any, role: str, classify: bool) -> None:
-    if isinstance(estimator, type):
-        raise TypeError(f"{role} is a class. Pass an instance: {estimator.__name__}().")
-    if not (hasattr(estimator, "fit") and hasattr(estimator, "get_params")):
-        raise TypeError(
-            f"{role} is not a scikit-learn estimator: {estimator!r} needs fit and get_params. "
-            "Pass an estimator, a list of them, or (name, estimator) pairs."
-        )
-    tagged = hasattr(estimator, "__sklearn_tags__")
-    methods = ("predict_proba", "decision_function") if classify else ("predict",)
-    if (tagged and (is_regressor if classify else is_classifier)(estimator)) or not any(
-        hasattr(estimator, method) for method in methods
-    ):
-        kind, other = ("classifier", "Regressor") if classify else ("regressor", "Classifier")
-        raise ValueError(
-            f"{role} is not a {kind} with {' or '.join(methods)}. Replace it, or use the "
-            f"ensemble's {other} class."
-        )
-
-
-def check_final_estimator(final: Any, classify: bool, passthrough: bool) -> None:
-    if isinstance(final, str):
-        names = list(NAMED_METALEARNERS["classifier" if classify else "regressor"])
-        require(final in names, "final_estimator", final, f"an estimator or one of {names}")
-    else:
-        _check_estimator(final, "final_estimator", classify)
-    if passthrough and isinstance(final, str | WeightedMetalearner):
-        raise ValueError(
-            "passthrough=True hands the features to the metalearner, and the named ones only "
-            "weigh models. Pass a scikit-learn estimator as final_estimator."
-        )

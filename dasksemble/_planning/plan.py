@@ -9,8 +9,9 @@ from typing import Any
 from dasksemble._core.columns.parsing import Reading
 from dasksemble._core.filters import RowFilter
 from dasksemble._core.seeds import derive_seed
+from dasksemble._core.state import RiskBasis
 from dasksemble._core.types import Bounds
-from dasksemble._planning.subsets import Leaves, Subset
+from dasksemble._planning.subsets import Subset, SubsetTree
 from dasksemble._planning.validation import Fold
 
 
@@ -23,7 +24,7 @@ class PlannedModel:
     learner: Any
     subset: Subset
     seed: int
-    basis: str  # where its level-one predictions come from
+    risk_basis: RiskBasis  # where its level-one predictions come from
     nested: Plan | None = None
 
 
@@ -31,19 +32,20 @@ class PlannedModel:
 class Plan:
     """One ensemble. An enclosing ensemble or evaluation fits it once per context: a row filter."""
 
-    template: Any
+    ensemble: Any
     seed: int
-    members: list[PlannedModel]
+    models: list[PlannedModel]
     folds: dict[
         RowFilter, list[Fold]
     ]  # per context; the filters include the context and the sample
-    final: RowFilter  # the rows that final models train on
+    final_rows: RowFilter  # the rows that final models train on
     level_one_rows: int
     bounds: (
         Bounds | None
     )  # with clip=True, the range of all y, which fits that contexts share keep to
     y_ranges: dict[RowFilter, tuple[float, float]]  # and the range within each context
-    leaves: Leaves | None  # the tree of supervised subsets
+    tree: SubsetTree | None  # the tree of supervised subsets
+    n_resolutions: int
     may_fail: bool  # whether this ensemble, or one around it, drops what fails
     is_built_in: bool  # whether all learners are from the built-in library
     readings: dict[Hashable, Reading]  # how encoders read the raw columns, if any do
@@ -68,7 +70,7 @@ def assign(
             estimator,
             subset,
             derive_seed(seed, subset.codes),
-            basis="",
+            risk_basis="holdout",
         )
         for (name, estimator), subset in pairs
     ]

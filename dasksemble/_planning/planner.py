@@ -37,7 +37,7 @@ from dasksemble._learners.seeding import seeded, seeded_splitter
 from dasksemble._planning.labels import Deal, Layout
 from dasksemble._planning.parameters import check_parameters, ensembles_in, is_splitter
 from dasksemble._planning.plan import Plan, assign
-from dasksemble._planning.subsets import Clusters, Leaves, Subset, is_clusterer, sample_rows
+from dasksemble._planning.subsets import Clusters, Subset, SubsetTree, is_clusterer, sample_rows
 from dasksemble._planning.validation import Fold, column_folds, given_folds, splitter_folds
 from dasksemble.encoding import TableEncoder
 from dasksemble.library import default_library
@@ -116,7 +116,7 @@ class Planner:
         cast(TableEncoder, table_encoder_of(learner)).set_params(readings=self.readings)
         return learner
 
-    def _learn_subsets(self, how: Any, path: str) -> Clusters | Leaves:
+    def _learn_subsets(self, how: Any, path: str) -> Clusters | SubsetTree:
         census, table, supervised = self.census, self.table, isinstance(how, str)
         column, seed = f"{path}learning_sample", derive_seed(self.seed, path, "subsets")
         most = min(sample_rows(how), limits.SUBSET_CELLS // census.row_values)
@@ -131,7 +131,9 @@ class Planner:
             return Clusters(seeded(how, seed, "subsets"), sample, whole)
         self.unseen = all_of(self.unseen, only(column, 0))
         needed = math.ceil(census.n_rows * census.row_values / limits.SUBSET_CELLS)
-        return Leaves(sample, self.classify, needed, seed, self.readings)
+        tree = SubsetTree(sample, self.classify, needed, seed, self.readings)
+        tree.column = f"{path}learned_subset"
+        return tree
 
     def _settled(self, value: int, *key: Any) -> int:
         """A choice that a checkpoint keeps, so that a repeated fit makes it the same way."""
@@ -176,11 +178,11 @@ class Planner:
         may_fail = scope.may_fail or ensemble.on_error == "drop"
         bags = is_option(ensemble.cv, "auto") and not final and self._rows_are_exchangeable(scope)
         for member in members:
-            member.basis = "holdout" if final else "cross-validated"
+            member.risk_basis = "holdout" if final else "cross-validated"
             if is_frozen(member.learner):
-                member.basis = "unverified"
+                member.risk_basis = "unverified"
             elif bags and member.subset.column is None and has_out_of_bag(member.learner):
-                member.basis = "out-of-bag"
+                member.risk_basis = "out-of-bag"
             elif isinstance(member.learner, Ensemble) and member.subset.label is None:
                 own = member.learner.random_state
                 inner = Scope(
@@ -195,19 +197,22 @@ class Planner:
                 member.nested = self.plan(member.learner, inner)
         clip = getattr(ensemble, "clip", False)
         learned = self.table.derived.get(subsets[0].column or "")
-        leaves = learned if isinstance(learned, Leaves) else None
+        leaves = learned if isinstance(learned, SubsetTree) else None
         template = copy.copy(ensemble)
         template.__dict__ = ensemble.get_params(deep=False)
         return Plan(
-            template=template,
+            ensemble=template,
             seed=seed,
-            members=members,
+            models=members,
             folds=folds,
-            final=final,
+            final_rows=final,
             level_one_rows=int(limit),
             bounds=census.y_range if clip else None,
             y_ranges=self._y_ranges(scope.contexts) if clip else {},
-            leaves=leaves,
+            tree=leaves,
+            n_resolutions=len(s)
+            if isinstance(s := getattr(ensemble, "subsets", 1), tuple | list)
+            else 1,
             may_fail=may_fail,
             is_built_in=all(is_built_in(learner) for _, learner in learners),
             readings=self.readings,
@@ -251,7 +256,7 @@ class Planner:
             return self._labelled_subsets("partition"), deal
         if learned := self.table.derived.get(column := f"{scope.path}learned_subset"):
             subsets = self._labelled_subsets(column)
-            return _nodes(learned, subsets) if isinstance(learned, Leaves) else subsets, deal
+            return _nodes(learned, subsets) if isinstance(learned, SubsetTree) else subsets, deal
         if isinstance(wanted, tuple | list):
             # The folds are dealt with the finest resolution, and the others on their own.
             subsets = []
@@ -410,7 +415,7 @@ def _survey_chunk(rows: Rows, _number: int, _shared: None) -> Surveys:
     return survey(rows.X)
 
 
-def _nodes(tree: Leaves, leaves: Sequence[Subset]) -> list[Subset]:
+def _nodes(tree: SubsetTree, leaves: Sequence[Subset]) -> list[Subset]:
     """Each node that ends some candidate subtree, as the union of its leaves."""
     by_label, nodes = {leaf.label: leaf for leaf in leaves}, []
     for node in sorted({node for subtree in tree.subtrees for node in subtree}):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,7 +96,7 @@ class Clusters:
             return self.merged.reindex(self._raw(X), fill_value=self.largest).to_numpy()
 
 
-class Leaves:
+class SubsetTree:
     """A tree that labels any rows with a leaf, and its nested subtrees from small to large.
 
     Parameters
@@ -153,3 +153,11 @@ class Leaves:
 
     def __call__(self, X: Any) -> np.ndarray:
         return leaves_of(self.router, X)
+
+    column: str
+
+    def leaf_of(self, rows: Rows) -> np.ndarray:
+        return np.array(sorted(self.below[0]))[rows.columns[self.column]]
+
+    def node_above_each_leaf(self, nodes: Sequence[int]) -> dict[int, int]:
+        return {leaf: node for node in nodes for leaf in self.below[node]}

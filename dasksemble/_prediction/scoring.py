@@ -4,60 +4,46 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
-from sklearn import get_config
 
-from dasksemble._core.checks import as_numbers
+from dasksemble._core.checks import count_faults, refuse_faults
+from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import Rows
-from dasksemble._data.census import check_values
+from dasksemble._core.types import Argument, Data, Features
 from dasksemble._data.collections import is_lazy
 from dasksemble._data.table import Table
 from dasksemble._execution.scheduler import Scheduler
+from dasksemble._prediction.batches import PredictionTask, apply_predictor
 from dasksemble._prediction.predictor import Predictor
 
 
-def _sums(
-    rows: Rows, predictor: Predictor, predict: Callable[[Any], np.ndarray]
-) -> tuple[float, float, float, float]:
-    """The total weight and loss, then the mean of y and the scatter around it."""
-    check_values(rows, predictor.classes is not None)
-    weight = np.ones(len(rows)) if rows.weight is None else as_numbers(rows.weight, "sample_weight")
-    if not weight.any():
-        return 0, 0, 0, 0
-    prediction = predict(rows.X)
-    if predictor.classes is not None:
-        if isinstance(prediction[0], str) != isinstance(rows.y[0], str):
-            raise ValueError(
-                f"y has labels such as {rows.y[0]}, but the classes are {predictor.classes}."
-            )
-        return weight.sum(), weight @ (prediction != rows.y), 0, 0
-    y = as_numbers(rows.y, "y")
-    mean = np.average(y, weights=weight)
-    return weight.sum(), weight @ np.square(y - prediction), mean, weight @ np.square(y - mean)
-
-
-def score(predictor: Predictor, X: Any, y: Any, sample_weight: Any) -> float:
+def score(predictor: Predictor, X: Data, y: Argument, sample_weight: Argument) -> float:
     table = Table(X, {"y": y, "sample_weight": sample_weight}, Scheduler())
     if is_lazy(table.X):
         predictor.schema.check(table.X, predictor.owner)
     table.check_pairing(fitting=False)
-    if table.memory is not None:
-        sums = [_sums(table.memory, predictor, partial(predictor, "predict"))]
+    if table.memory is None:
+        task = PredictionTask(predictor, "predict")
+        by_chunk = table.map_chunks("score", _chunk_sums, task, features=True)
     else:
-        sums = table.map_chunks("score", _chunk_sums, (predictor, get_config()), features=True)
-    weight, loss, mean, scatter = np.array(sums, dtype=float).T
-    if not weight.any():
+        predict = partial(apply_predictor, predictor, "predict")
+        by_chunk = [_sums(table.memory, predictor.outcome, predict)]
+    sums = [each for each in by_chunk if each is not None]
+    if not sums:
         raise ValueError("There are no rows with weight to score.")
-    if predictor.classes is not None:
-        return float(1 - loss.sum() / weight.sum())
-    total = scatter.sum() + weight @ np.square(mean - np.average(mean, weights=weight))
-    return float(1 - loss.sum() / total) if total else float(not loss.any())
+    return predictor.outcome.score(np.array(sums, dtype=float))
 
 
-def _chunk_sums(
-    rows: Rows, _number: int, shared: tuple[Predictor, dict[str, Any]]
-) -> tuple[float, ...]:
-    predictor, config = shared
-    return _sums(rows, predictor, partial(predictor.in_task, "predict", config))
+def _chunk_sums(rows: Rows, _number: int, task: PredictionTask) -> list[float] | None:
+    return _sums(rows, task.predictor.outcome, task)
+
+
+def _sums(rows: Rows, outcome: Outcome, predict: Callable[[Features], Data]) -> list[float] | None:
+    """The outcome's `score_sums`, or None if no row has weight."""
+    rows = Rows(rows.X, rows.columns | outcome.numbers_in(rows.columns))
+    refuse_faults(count_faults(rows.columns), len(rows))
+    weight = rows.weight_or_ones
+    if not weight.any():
+        return None
+    return outcome.score_sums(np.asarray(predict(rows.X)), rows.y, weight)

@@ -38,9 +38,10 @@ def test_a_pickle_holds_no_private_class_and_no_features(kind):
 
 def test_a_later_format_is_refused():
     model = example(SubsembleRegressor)
-    model._fitted["format"] += 1
+    stored = model.__getstate__()
+    stored["_fitted"]["format"] += 1
     with pytest.raises(ValueError, match="later dasksemble"):
-        pickle.loads(pickle.dumps(model))
+        SubsembleRegressor().__setstate__(stored)
 
 
 @pytest.mark.slow

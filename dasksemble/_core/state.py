@@ -1,0 +1,134 @@
+"""All that a fit has learned, as one value. The estimators' fitted attributes are views of it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from dasksemble._core.models import Model
+from dasksemble._core.outcomes import Outcome
+from dasksemble._core.rows import Rows
+from dasksemble._core.schema import Schema
+from dasksemble._core.types import Columns, Estimator
+
+# Where a model's level-one predictions come from. Those of a frozen model are unverified.
+RiskBasis: TypeAlias = Literal["cross-validated", "holdout", "out-of-bag", "unverified"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRecord:
+    """What is known of one learner on one subset.
+
+    Attributes
+    ----------
+    subset_label : None in a Super Learner.
+    pool : a number that it shares with the same learner's models on the other subsets.
+    n_rows : the rows that its final model trained on.
+    seconds : the time of all its fits and their predictions.
+    class_codes : those of its final `Model`.
+    """
+
+    name: str
+    learner_name: str
+    subset_label: Hashable
+    pool: int
+    n_rows: int
+    seconds: float
+    risk: float
+    risk_basis: RiskBasis
+    class_codes: np.ndarray | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LevelOne:
+    """The models' held-out predictions, and all else that a metalearner is fitted from.
+
+    Attributes
+    ----------
+    predictions : rows x columns, with `outcome.width` columns for each model.
+    targets : ``y`` and ``row``; also ``sample_weight``, ``groups`` and ``leaf``, where they apply.
+    is_built_in : whether all learners are from the built-in library.
+    seed : for a metalearner that has none of its own.
+    """
+
+    outcome: Outcome
+    models: Sequence[ModelRecord]
+    predictions: np.ndarray
+    targets: Columns
+    is_built_in: bool
+    seed: int
+
+    @property
+    def model_names(self) -> list[str]:
+        return [model.name for model in self.models]
+
+    @property
+    def column_names(self) -> list[str]:
+        return self.outcome.column_names(self.model_names)
+
+    @property
+    def rows_by_model(self) -> Rows:
+        """The targets, with rows x models (x classes) as their features."""
+        return Rows(self.outcome.by_model(self.predictions), self.targets)
+
+    def select(self, numbers: Sequence[int]) -> LevelOne:
+        """Only these models."""
+        kept = self.rows_by_model.X[:, numbers]
+        models = [self.models[number] for number in numbers]
+        return replace(self, models=models, predictions=kept.reshape(len(kept), -1))
+
+
+class Combiner(NamedTuple):
+    """The part of a `FittedState` that turns its models' predictions into the ensemble's."""
+
+    outcome: Outcome
+    metalearner: Model
+    passthrough_names: list[str] | None
+
+
+class BlockCounts(NamedTuple):
+    """The level-one rows that each subset has in each fold."""
+
+    n_rows: np.ndarray  # subsets x folds
+    subset_labels: list[Hashable]
+    fold_names: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittedState:
+    """A fitted ensemble. Pickles hold the field names of this module; see `stored`.
+
+    Attributes
+    ----------
+    estimators : the final models, in the order of level one. Empty if they were not kept.
+    passthrough_names : the names under which the metalearner gets level one beside the features.
+        None if it gets no features.
+    column_kinds, column_notes : how the built-in encoders read each raw column, if any do.
+    errors : those of the models that were dropped.
+    """
+
+    schema: Schema
+    level_one: LevelOne
+    estimators: Sequence[Estimator]
+    metalearner: Model
+    passthrough_names: list[str] | None
+    blocks: BlockCounts
+    column_kinds: dict[Hashable, str]
+    column_notes: dict[Hashable, str]
+    errors: list[str]
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.level_one.outcome
+
+    @property
+    def combiner(self) -> Combiner:
+        return Combiner(self.outcome, self.metalearner, self.passthrough_names)
+
+    @property
+    def final_models(self) -> list[Model]:
+        pairs = zip(self.estimators, self.level_one.models, strict=True)
+        return [Model(estimator, record.class_codes) for estimator, record in pairs]

@@ -1,0 +1,88 @@
+"""Apply a predictor to any X: in batches for data in memory, and lazily for Dask collections."""
+
+from __future__ import annotations
+
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import numpy as np
+from dask.task_spec import Task
+from sklearn import config_context, get_config
+
+from dasksemble._core.arrays import slices, take
+from dasksemble._core.outcomes import Classes
+from dasksemble._core.schema import as_features, has_columns
+from dasksemble._core.threads import inside_task, limit_threads, survived_fork
+from dasksemble._core.types import Data, Features, LazyCollection
+from dasksemble._data.collections import chunked_by_rows, is_lazy
+from dasksemble._execution.scheduler import local_cores, run_on_threads
+from dasksemble._prediction.lazy import map_rows
+from dasksemble._prediction.predictor import Method, Predictor
+
+_BATCH_ROWS = 2**16
+_BATCH_PREDICTIONS = 2**24  # rows x level-one columns
+_THREADED_ROWS = 2**12  # fewer rows than this are not worth a second thread
+
+
+def apply_predictor(predictor: Predictor, method: Method, X: Data) -> np.ndarray | LazyCollection:
+    X = chunked_by_rows(X)
+    if is_lazy(X):
+        return _lazily(predictor, method, X)
+    features = as_features(X)
+    predictor.schema.check(features, predictor.owner)
+    with limit_threads(1) if survived_fork() else nullcontext():
+        cores = local_cores()
+        if cores > 1 and features.shape[0] > _THREADED_ROWS:
+            return _on_threads(predictor, method, features, cores)
+        return _in_turn(predictor, method, features)
+
+
+@dataclass(frozen=True)
+class PredictionTask:
+    """Predicts a chunk on one thread, with the scikit-learn configuration of the caller's."""
+
+    predictor: Predictor
+    method: Method
+    sklearn_config: dict[str, Any] = field(default_factory=get_config)
+
+    def __call__(self, X: Features) -> np.ndarray:
+        with inside_task(), limit_threads(1), config_context(**self.sklearn_config):
+            return _in_turn(self.predictor, self.method, as_features(X))
+
+
+def _batch_rows(predictor: Predictor) -> int:
+    rows = _BATCH_PREDICTIONS // len(predictor.column_names)
+    return min(max(rows, _THREADED_ROWS), _BATCH_ROWS)
+
+
+def _in_turn(predictor: Predictor, method: Method, X: Features) -> np.ndarray:
+    n_batches = math.ceil(X.shape[0] / _batch_rows(predictor))
+    if n_batches <= 1:
+        return predictor(method, X)
+    batches = slices(X.shape[0], n_batches)
+    return np.concatenate([predictor(method, take(X, rows)) for rows in batches])
+
+
+def _on_threads(predictor: Predictor, method: Method, X: Features, cores: int) -> np.ndarray:
+    batches_per_core = math.ceil(X.shape[0] / (_batch_rows(predictor) * cores))
+    batches = slices(X.shape[0], batches_per_core * cores)
+    task = PredictionTask(predictor, method)
+    graph = {key: Task(key, task, take(X, rows)) for key, rows in enumerate(batches)}
+    with limit_threads(1):
+        return np.concatenate(run_on_threads(graph, list(graph), cores, callbacks=[]))
+
+
+def _lazily(predictor: Predictor, method: Method, X: LazyCollection) -> LazyCollection:
+    schema, outcome = predictor.schema, predictor.outcome
+    schema.check(X, predictor.owner)
+    if schema.names is not None and has_columns(X):
+        X = X[schema.names]  # so that Dask need not read the other columns
+    task = PredictionTask(predictor, method)
+    if method == "predict":
+        no_rows = outcome.decide(np.empty((0, *outcome.shape)))
+        return map_rows(X, task, no_rows.dtype, columns=None)
+    if method == "transform":
+        return map_rows(X, task, float, predictor.column_names)
+    return map_rows(X, task, float, list(cast(Classes, outcome).labels))

@@ -1,0 +1,84 @@
+"""The results of one ensemble's fit tasks, looked up by model and fold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dasksemble._core.filters import RowFilter, all_of
+from dasksemble._core.outcomes import Outcome
+from dasksemble._core.rows import Rows
+from dasksemble._core.schema import Schema
+from dasksemble._core.types import Bounds
+from dasksemble._learners.requests import FitResult, FitResults, FitSettings, TestSets
+from dasksemble._planning.plan import Plan, PlannedModel
+from dasksemble._planning.validation import Fold
+
+
+@dataclass(frozen=True)
+class EnsembleResults:
+    """Everything that the graph has computed for one plan on one training set.
+
+    Attributes
+    ----------
+    y_range : with ``clip=True``, the range of y in the training set.
+    task_results : what the fit tasks returned. They may hold other training sets' fits too.
+    test_sets : the rows of each fold, and any other rows that the final models have predicted.
+        They have features only if the metalearner needs them.
+    """
+
+    plan: Plan
+    training_set: RowFilter
+    settings: FitSettings
+    schema: Schema
+    y_range: Bounds | None
+    task_results: Sequence[FitResults]
+    test_sets: TestSets
+
+    @cached_property
+    def _results(self) -> FitResults:
+        return {key: result for task in self.task_results for key, result in task.items()}
+
+    @cached_property
+    def _final_rows(self) -> RowFilter:
+        return all_of(self.training_set, self.plan.final_rows)
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        return self.settings.outcome.within(self.y_range)
+
+    @property
+    def folds(self) -> Sequence[Fold]:
+        return self.plan.folds[self.training_set]
+
+    def test_rows(self, test: RowFilter) -> Rows:
+        return self.test_sets[test].materialised()
+
+    def final(self, model: PlannedModel) -> FitResult:
+        return self._results[model.name, self._final_rows]
+
+    def all_fits(self, model: PlannedModel) -> list[FitResult]:
+        """The final fit, then the fold fits that are not that same fit."""
+        training_sets = dict.fromkeys([self._final_rows, *(fold.train for fold in self.folds)])
+        keys = [(model.name, rows) for rows in training_sets]
+        return [self._results[key] for key in keys if key in self._results]
+
+    def error(self, model: PlannedModel) -> str | None:
+        """The first error of any of the model's fits."""
+        return next((fit.error for fit in self.all_fits(model) if fit.error), None)
+
+    def held_out_predictions(self, model: PlannedModel) -> np.ndarray:
+        """One fold after another, each as predicted by a model that has not seen it."""
+        pieces = []
+        for fold in self.folds:
+            train = self._final_rows if model.risk_basis == "out-of-bag" else fold.train
+            pieces.append(self._results[model.name, train].predictions[fold.test])
+        return self.outcome.clip(np.concatenate(pieces))
+
+    def final_predictions(self, names: Sequence[str], test: RowFilter) -> np.ndarray:
+        """Rows x models (x classes), as the final models with these names predicted them."""
+        columns = [self._results[name, self._final_rows].predictions[test] for name in names]
+        return self.outcome.clip(np.stack(columns, axis=1))

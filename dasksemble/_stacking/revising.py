@@ -1,0 +1,51 @@
+"""Change a fitted ensemble without fitting any learner again."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from dasksemble._core.models import Model
+from dasksemble._core.state import FittedState
+from dasksemble._core.types import Estimator
+from dasksemble._learners.validity import check_can_stack, check_final_estimator
+from dasksemble._stacking.metalearner import fit_metalearner
+from dasksemble._stacking.subtrees import fit_leafwise
+from dasksemble.leafwise import Leafwise
+from dasksemble.metalearners import WeightedMetalearner
+
+
+def restacked(state: FittedState, final: str | Estimator) -> FittedState:
+    """The same models with another metalearner."""
+    if state.passthrough_names is not None:
+        raise ValueError(
+            "A fitted ensemble keeps no features to pass through. Call fit again with the "
+            "other final_estimator; with checkpoint=, no learner is refitted."
+        )
+    level_one = state.level_one
+    check_final_estimator(final, type(state.outcome), passthrough=False)
+    is_weighted = "sample_weight" in level_one.targets
+    check_can_stack(final, state.outcome, len(level_one.models), is_weighted)
+    if isinstance(subtree := state.metalearner.estimator, Leafwise):
+        return replace(state, metalearner=fit_leafwise(subtree, final, level_one))
+    return replace(state, metalearner=fit_metalearner(final, level_one, level_one.predictions))
+
+
+def pruned(state: FittedState) -> FittedState:
+    """Without the models that have no weight. If none has any, the best one stays."""
+    metalearner = state.metalearner.estimator
+    if not isinstance(metalearner, WeightedMetalearner):
+        raise ValueError(
+            'prune needs weights_, from one named metalearner. Try .restack("nonnegative").'
+        )
+    keep = metalearner.weights_ != 0
+    if not keep.any():
+        keep[np.argmin([model.risk for model in state.level_one.models])] = True
+    numbers = np.flatnonzero(keep).tolist()
+    return replace(
+        state,
+        level_one=state.level_one.select(numbers),
+        estimators=[state.estimators[number] for number in numbers],
+        metalearner=Model(metalearner.restricted_to(keep), state.metalearner.class_codes),
+    )

@@ -1,0 +1,106 @@
+"""The last stage of a fit: from the results of the fit tasks to a fitted ensemble."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dasksemble._core.models import Model
+from dasksemble._core.state import FittedState, ModelRecord
+from dasksemble._core.types import Bounds
+from dasksemble._learners.requests import FitRequest, FitResult, FitResults, attempt, require_finite
+from dasksemble._planning.plan import PlannedModel
+from dasksemble._stacking.level_one import assemble_level_one, count_blocks, held_out_rows
+from dasksemble._stacking.metalearner import combine, fit_metalearner
+from dasksemble._stacking.passthrough import plain_names, with_features
+from dasksemble._stacking.results import EnsembleResults
+from dasksemble._stacking.subtrees import best_subtree, fit_leafwise, with_leaves
+
+
+def fit_stack(results: EnsembleResults) -> FittedState:
+    """Assemble level one, and fit the metalearner on it."""
+    plan, final = results.plan, results.plan.ensemble.final_estimator
+    models, errors = _working_models(results)
+    subsets = list(dict.fromkeys(model.subset for model in plan.models))
+    held_out = held_out_rows(results)
+    level_one = assemble_level_one(results, models, held_out)
+
+    passthrough_names = None
+    with results.settings.applied():
+        if plan.tree is not None:
+            # Of supervised subsets, only those of the best subtree stay.
+            level_one = with_leaves(level_one, plan.tree.leaf_of(held_out.rows))
+            subtree = best_subtree(plan.tree, final, level_one)
+            labels = set(subtree.subset_of_leaf.values())
+            subsets = [subset for subset in subsets if subset.label in labels]
+            kept = [number for number, model in enumerate(models) if model.subset.label in labels]
+            models, level_one = [models[number] for number in kept], level_one.select(kept)
+            metalearner = fit_leafwise(subtree, final, level_one)
+        elif plan.ensemble.passthrough:
+            passthrough_names = plain_names(level_one.column_names, results.schema.names)
+            X = with_features(level_one.predictions, passthrough_names, held_out.rows.X)
+            metalearner = fit_metalearner(final, level_one, X)
+        else:
+            metalearner = fit_metalearner(final, level_one, level_one.predictions)
+
+    finals = [results.final(model) for model in models]
+    if results.y_range is None and plan.is_built_in:
+        level_one = replace(level_one, outcome=level_one.outcome.within(_widest_bounds(finals)))
+    return FittedState(
+        schema=results.schema,
+        level_one=level_one,
+        estimators=[fit.model.estimator for fit in finals if fit.model is not None],
+        metalearner=metalearner,
+        passthrough_names=passthrough_names,
+        blocks=count_blocks(subsets, results.folds, held_out),
+        column_kinds={name: each["kind"] for name, each in plan.readings.items()},
+        column_notes={name: each["note"] for name, each in plan.readings.items() if "note" in each},
+        errors=errors + [error for fit in finals for error in fit.dropped],
+    )
+
+
+def _working_models(results: EnsembleResults) -> tuple[list[PlannedModel], list[str]]:
+    """The models that did not fail in any fit, and the errors of the others."""
+    models, errors = [], []
+    for model in results.plan.models:
+        if error := results.error(model):
+            errors.append(error)
+        else:
+            models.append(model)
+    if not models:
+        raise RuntimeError(f"Every model failed. The first: {errors[0]}")
+    if errors and results.plan.ensemble.on_error == "raise":
+        raise RuntimeError(errors[0])  # it was only recorded, since an outer ensemble may go on
+    return models, errors
+
+
+def _widest_bounds(finals: Sequence[FitResult]) -> Bounds | None:
+    """The built-in regressors stay near the range of y, and their ensemble must too."""
+    bounds = [fit.bounds for fit in finals if fit.bounds is not None]
+    if not bounds:
+        return None
+    return min(low for low, _ in bounds), max(high for _, high in bounds)
+
+
+def stack_as_learner(results: EnsembleResults, request: FitRequest) -> FitResults:
+    """`fit_stack` for a nested ensemble, whose result has the form of any other learner's."""
+    result = FitResult()
+    outcome = results.settings.outcome.within(request.bounds)
+    with attempt(request, result), results.settings.applied():
+        state = fit_stack(results)
+        result.n_rows = _rows_trained_on(state.level_one.models, results.plan.n_resolutions)
+        result.seconds = sum(model.seconds for model in state.level_one.models)
+        result.dropped = state.errors
+        if request.keep_model:
+            result.model = Model(results.plan.ensemble._with_state(state), outcome.class_codes)
+        for test in request.tests:
+            Z = results.final_predictions(state.level_one.model_names, test)
+            prediction = combine(state.combiner, Z, results.test_rows(test).X)
+            result.predictions[test] = outcome.clip(require_finite(prediction))
+    return {request.key: result}
+
+
+def _rows_trained_on(models: Sequence[ModelRecord], n_resolutions: int) -> int:
+    """Each row is in one subset of each resolution."""
+    rows_of_subset = {model.subset_label: model.n_rows for model in models}
+    return sum(rows_of_subset.values()) // n_resolutions
