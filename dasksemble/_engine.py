@@ -1,109 +1,67 @@
-"""Run the stages: inputs, census, plan, graph, metalearner."""
+"""The stages of a fit, in order. docs/how-it-works.md follows them through the folders."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
 
-from dask.task_spec import DataNode, Task, TaskRef
-from sklearn import get_config
-
+from dasksemble._core.ensemble import Ensemble
+from dasksemble._core.filters import ALL_ROWS
+from dasksemble._core.outcomes import outcome_type_of
+from dasksemble._core.seeds import draw_seed
 from dasksemble._core.state import FittedState
-from dasksemble._core.threads import Threads, limit_threads
-from dasksemble._execution.graph import Key
-from dasksemble._execution.processes import Lanes, holds_gil, is_possible
-from dasksemble._execution.scheduler import WorkerDiedError, crash_error
-from dasksemble._execution.user_code import classes_preserved, is_library_only
-from dasksemble._graph.algorithm import Builder
-from dasksemble._graph.blocks import Blocks
-from dasksemble._graph.dispatch import Dispatcher
-from dasksemble._graph.memory import check_fit_memory, fit_bytes
-from dasksemble._graph.resume import Resume
-from dasksemble._learners.requests import FitSettings, ImpreciseError
-from dasksemble._planning.planner import Planner, Scope
+from dasksemble._core.types import Argument, Data
+from dasksemble._data.census import Stratifier
+from dasksemble._data.counting import take_census
+from dasksemble._data.inputs import read_table
+from dasksemble._data.pairing import check_pairing, check_target_name
+from dasksemble._data.readings import decide_readings
+from dasksemble._data.table import Table
+from dasksemble._execution.store import Store
+from dasksemble._graph.resume import remembering
+from dasksemble._graph.running import Job, run_fits
+from dasksemble._graph.samples import gather_rows, learn_subsets
+from dasksemble._planning.needs import needs_of
+from dasksemble._planning.parameters import choose_strategies
+from dasksemble._planning.planner import Facts, make_plan
+from dasksemble._planning.validation import ValidationStrategy
 from dasksemble._stacking.stack import fit_stack
 
 
-def fit(ensemble: Any, X: Any, arguments: Mapping[str, Any]) -> FittedState:
-    """The attributes of the fitted ensemble."""
-    planner = Planner(ensemble, X, arguments)
-    plan = planner.plan(ensemble, Scope(planner.seed))
-
-    def build(builder: Builder) -> list[Key]:
-        builder.request(plan, (), [], keep=True)
-        builder.emit(plan)
-        return [builder.combine(plan, (), [], fit_stack)]
-
-    (state,) = run(planner, build, finish_here=True)
-    warn_of_dropped(state.errors)
-    return state
+def fit(ensemble: Ensemble, X: Data, arguments: Mapping[str, Argument]) -> FittedState:
+    """Fit an ensemble, which is not changed. `arguments` holds y, weights, groups and labels."""
+    table, store, facts = prepare(ensemble, X, arguments)
+    plan, labels = make_plan(ensemble, facts)
+    results = run_fits(Job(plan, labels, table, store))
+    return fit_stack(results)
 
 
-def warn_of_dropped(errors: Sequence[str]) -> None:
-    for error in dict.fromkeys(errors):
-        warnings.warn(f"{error}\nThe ensemble goes on without that model.", stacklevel=4)
+def prepare(
+    ensemble: Ensemble,
+    X: Data,
+    arguments: Mapping[str, Argument],
+    outer: ValidationStrategy | None = None,
+) -> tuple[Table, Store | None, Facts]:
+    """Check all input, and find out what planning needs. `outer` is that of `cross_validate`."""
+    strategies = choose_strategies(ensemble, arguments, is_evaluation=outer is not None)
+    needs = needs_of(ensemble, strategies, outer)
 
+    table = read_table(X, arguments, ensemble.verbose)
+    check_target_name(table, arguments["y"])
+    table = check_pairing(table, find_target=True)
+    store = None if ensemble.checkpoint is None else Store(ensemble.checkpoint)
 
-def run(
-    planner: Planner, build: Callable[[Builder], Sequence[Key]], finish_here: bool
-) -> list[Any]:
-    """Compute the keys that `build` returns; with `finish_here`, their last step right here."""
-    try:
-        return _run(planner, build, finish_here, in_place=True)
-    except ImpreciseError:
-        pass  # the moments were not enough, so the rows have to move after all
-    return _run(planner, build, finish_here, in_place=False)
+    stratifier = Stratifier(outcome_type_of(ensemble), needs.partitions)
+    census = take_census(table, stratifier, hash_all=store is not None)
+    if needs.column_families:
+        census = replace(census, schema=census.schema.with_families(table.X))
+    readings = decide_readings(table, census.schema) if needs.readings else {}
 
+    remember = remembering(store, census)
+    seed = draw_seed(ensemble.random_state)
+    if ensemble.random_state is None:
+        seed = remember(seed, ("seed",))
 
-def _run(
-    planner: Planner, build: Callable[[Builder], Sequence[Key]], finish_here: bool, in_place: bool
-) -> list[Any]:
-    scheduler = planner.table.scheduler
-    with Blocks(planner.table, planner.layout) as blocks:
-        census, settings_key = planner.census, blocks.graph.new_key("settings")
-        fits = Dispatcher(blocks, TaskRef(settings_key), in_place, not planner.store)
-        keys = build(Builder(blocks, fits))
-        graph = blocks.finish()
-        largest_task = 0.0
-        if fits.on_subsets:
-            largest = max(fits.on_subsets, key=lambda model: model.subset.n_rows)
-            check_fit_memory(largest, census, planner.table)
-            largest_task = fit_bytes(largest, census)
-        parallel = max(len(fits.fit_tasks), scheduler.slots if fits.has_moment_tasks else 0)
-        threads = Threads(*scheduler.share_out(parallel, largest_task * (largest_task > 2**28)))
-        settings = FitSettings(census.outcome, census.schema.names, get_config(), threads)
-        blocks.graph.define_constant(settings_key, settings)
-        if scheduler.is_default and scheduler.slots > 1 and is_possible():
-            lanes = Lanes(scheduler.slots)
-            blocks.callback(lanes.close)
-            is_library = cache(lambda model: is_library_only(model.learner))
-            for key, model in fits.general_tasks.items():
-                if holds_gil(model.learner, model.subset.n_rows * census.row_values) and is_library(
-                    model
-                ):
-                    graph[key] = Task(
-                        key, lanes, model.learner_name, graph[key].func, *graph[key].args
-                    )
-        last = [graph.pop(key) for key in keys] if finish_here else []
-        wanted = [key for task in last for key in task.dependencies] or keys
-        results: dict[Key, Any] = {}
-        save = None
-        if planner.store:
-            resume = Resume(planner.store, fits.fit_tasks, census, planner.layout, settings)
-            with classes_preserved(planner.ensemble.get_params(deep=False)):
-                results, save = resume.finished(), resume.save
-            graph.update({key: DataNode(key, value) for key, value in results.items()})
-        wanted, watched = (
-            [key for key in each if key not in results] for each in (wanted, fits.fit_tasks)
-        )
-        copied = None if scheduler.shares_memory else planner.ensemble.get_params(deep=False)
-        try:
-            with limit_threads(threads[0]), classes_preserved(copied):
-                results |= scheduler.run(graph, wanted, "Fitting", watched, save)
-        except WorkerDiedError as error:
-            if error.key not in fits.fit_tasks:
-                raise
-            raise crash_error(fit.learner_name for fit in fits.fit_tasks[error.key][1]) from error
-    return [task(results) for task in last] or [results[key] for key in keys]
+    labels = learn_subsets(table, census, strategies, readings, seed)
+    targets = gather_rows(table, labels, ALL_ROWS, keep_features=False) if needs.targets else None
+    return table, store, Facts(seed, labels, strategies, readings, targets, remember)

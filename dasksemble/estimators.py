@@ -30,6 +30,7 @@ from dasksemble._core.types import Argument, Data, Estimator, LazyCollection, Na
 from dasksemble._data.collections import chunked_by_rows, is_lazy
 from dasksemble._html import ensemble_view, unfitted_view
 from dasksemble._learners.naming import named_learners
+from dasksemble._learners.requests import warn_of_dropped
 from dasksemble._prediction.batches import apply_predictor
 from dasksemble._prediction.cache import are_same, predictor_of
 from dasksemble._prediction.predictor import Predictor
@@ -53,7 +54,9 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
     """What the four estimators share. The work of ``fit`` is done by `_engine`."""
 
     def _fit(self, X: Data, **arguments: Argument) -> Self:
-        self._set_state(_engine.fit(self, X, arguments))
+        state = _engine.fit(self, X, arguments)
+        warn_of_dropped(state.errors, stacklevel=3)
+        self._set_state(state)
         return self
 
     def _set_state(self, state: FittedState) -> None:

@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
 
 from dasksemble import _engine
-from dasksemble._core import limits
 from dasksemble._core.checks import is_count, require
-from dasksemble._core.ensemble import Ensemble
-from dasksemble._core.filters import RowFilter, all_of
+from dasksemble._core.ensemble import Ensemble, Splits
+from dasksemble._core.filters import RowFilter
 from dasksemble._core.inference import (
     Estimate,
     check_confidence,
@@ -23,15 +21,16 @@ from dasksemble._core.inference import (
     estimate_risk,
     normal_quantile,
 )
-from dasksemble._core.outcomes import Outcome
+from dasksemble._core.outcomes import Outcome, outcome_type_of
 from dasksemble._core.rows import Rows
-from dasksemble._engine import warn_of_dropped
-from dasksemble._execution.graph import Key
-from dasksemble._graph.algorithm import Builder
+from dasksemble._core.types import Argument, Data, Splitter
+from dasksemble._data.census import Census
+from dasksemble._graph.running import Job, run_outer_folds
 from dasksemble._html import evaluation_view
-from dasksemble._planning.parameters import is_splitter
-from dasksemble._planning.planner import Planner, Scope
-from dasksemble._planning.validation import Fold
+from dasksemble._learners.requests import warn_of_dropped
+from dasksemble._planning.outer import plan_evaluation
+from dasksemble._planning.splitters import is_splitter
+from dasksemble._planning.validation import GivenFolds, validation_strategy
 from dasksemble._stacking.metalearner import combine
 from dasksemble._stacking.results import EnsembleResults
 from dasksemble._stacking.stack import fit_stack
@@ -101,15 +100,15 @@ def _stack_and_predict(results: EnsembleResults, test: RowFilter) -> _OuterFold:
 
 
 def cross_validate(
-    ensemble: Any,
-    X: Any,
-    y: Any,
+    ensemble: Ensemble,
+    X: Data,
+    y: Argument,
     *,
-    cv: Any = 10,
-    sample_weight: Any = None,
-    groups: Any = None,
-    fold: Any = None,
-    inner_fold: Any = None,
+    cv: int | Splitter | Splits = 10,
+    sample_weight: Argument = None,
+    groups: Argument = None,
+    fold: Argument = None,
+    inner_fold: Argument = None,
     loss: str | None = None,
     confidence: float = 0.95,
 ) -> CrossValidation:
@@ -143,48 +142,41 @@ def cross_validate(
             f"cross_validate takes a dasksemble ensemble, not {type(ensemble).__name__}. "
             "Wrap other estimators in a Super Learner."
         )
-    classify = is_classifier(ensemble)
-    losses = ("log_loss", "brier", "squared_error", "auc") if classify else ("squared_error",)
-    loss = loss or losses[0]
+    outcome_type = outcome_type_of(ensemble)
+    loss = loss or outcome_type.loss_name
+    losses = (*outcome_type.losses, *outcome_type.other_metrics)
     require(loss in losses, "loss", loss, f"one of {losses}")
     require(is_count(cv, 2) or is_splitter(cv), "cv", cv, "2 or more folds, or a splitter")
     check_confidence(confidence)
-    labels = {"groups": groups, "outer_fold": fold, "fold": inner_fold}
-    planner = Planner(ensemble, X, {"y": y, "sample_weight": sample_weight, **labels})
-    census, seed = planner.census, planner.seed
-    folds, complementary = planner.outer_folds(cv, seed)
+    outer = validation_strategy(cv) if fold is None else GivenFolds("outer_fold", argument="fold")
+
+    arguments = {
+        "y": y,
+        "sample_weight": sample_weight,
+        "groups": groups,
+        "outer_fold": fold,
+        "fold": inner_fold,
+    }
+    table, store, facts = _engine.prepare(ensemble, X, arguments, outer)
+    plan, labels, folds = plan_evaluation(ensemble, facts, outer)
     if loss == "auc":
-        _check_auc(planner, len(folds))
+        _check_auc(facts.census, len(folds))
+    names = [model.name for model in plan.models]
+    for name in _RESERVED:
+        if name in names:
+            raise ValueError(f"Rename the learner {name!r}: the result has a row of that name.")
 
-    others = {f.train: [g for g in folds if g is not f] for f in folds} if complementary else {}
-    contexts = list(dict.fromkeys(f.train for f in folds))
-    plan = planner.plan(ensemble, Scope(seed, "", contexts, 1 - 1 / max(len(folds), 2), others))
-    names = [member.name for member in plan.models]
-    if taken := set(_RESERVED) & set(names):
-        raise ValueError(f"Rename the learner {taken.pop()!r}: the result has a row of that name.")
-    columns = len(names) * (1 if census.classes is None else len(census.classes) - 1)
-    limit = limits.evaluation_rows(columns, census.row_values, plan.level_one_rows)
-    sample = planner.sample(Scope(seed), "outer/sample", limit / census.n_rows)
-    folds = [Fold(f.name, f.train, all_of(f.test, sample)) for f in folds]
-
-    def build(builder: Builder) -> list[Key]:
-        for f in folds:
-            builder.request(plan, f.train, [f.test], keep=False)
-        builder.emit(plan)
-        return [builder.combine(plan, f.train, [f.test], _stack_and_predict, f.test) for f in folds]
-
-    results = _engine.run(planner, build, finish_here=False)
-    warn_of_dropped([error for result in results for error in result.errors])
-    return _report(results, names, census.outcome, loss, confidence)
+    outer_folds = run_outer_folds(Job(plan, labels, table, store), folds, _stack_and_predict)
+    warn_of_dropped([error for each in outer_folds for error in each.errors], stacklevel=2)
+    return _report(outer_folds, names, facts.census.outcome, loss, confidence)
 
 
-def _check_auc(planner: Planner, n_folds: int) -> None:
-    counts = planner.census.strata.rows_per_level("y")
-    if len(counts) > 2:
-        raise ValueError('loss="auc" needs two classes. Use "log_loss" or "brier".')
-    if counts.min() < n_folds:
+def _check_auc(census: Census, n_folds: int) -> None:
+    census.outcome.require_two_classes('loss="auc"', 'Use "log_loss" or "brier".')
+    rarest = census.strata.rows_per_class.min()
+    if rarest < n_folds:
         raise ValueError(
-            f"A class has {counts.min()} rows, so some of the {n_folds} folds would have no AUC. "
+            f"A class has {rarest} rows, so some of the {n_folds} folds would have no AUC. "
             "Lower cv, or use another loss."
         )
 

@@ -14,8 +14,9 @@ from dasksemble._core.seeds import RandomState
 from dasksemble._core.state import FittedState
 from dasksemble._core.types import Estimator, NamedEstimator, Splitter
 
+Splits: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 # A number of folds, a share to hold out, a splitter, a list of its splits, or "auto".
-CV: TypeAlias = int | float | Splitter | list[tuple[np.ndarray, np.ndarray]] | str
+CV: TypeAlias = int | float | Splitter | Splits | str
 Learners: TypeAlias = Estimator | Sequence[Estimator | NamedEstimator] | Mapping[str, Estimator]
 
 

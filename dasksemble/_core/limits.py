@@ -9,12 +9,16 @@ FOLDS = 1_000
 CLASSES = 1_000
 MULTINOMIAL_COEFFICIENTS = 10_000
 LEVEL_ONE_BYTES = 2**31
+
 AUTO_LEVEL_ONE_BYTES = 2**28
 AUTO_LEVEL_ONE_ROWS = 100_000
 RARE_CLASS_ROWS = 1_000
-SUBSET_CELLS = 2**24
+SUBSET_VALUES = 2**24  # rows x features
+
 # A fit holds its subset, a copy of the training rows, and the learner's working memory.
 FIT_COPIES = 3
+NEGLIGIBLE_BYTES = 2**28  # any machine has this much, and asking for its memory takes time
+_FLOAT_BYTES = 8
 
 
 def size(n_bytes: float) -> str:
@@ -26,36 +30,40 @@ def check(count: int, limit: int, what: str, fix: str) -> None:
         raise ValueError(f"There are {count:,} {what}, and the limit is {limit:,}. {fix}")
 
 
-def auto_subsets(n: float, row_values: float) -> int:
-    return min(max(2, math.ceil(n * row_values / SUBSET_CELLS)), SUBSETS)
+def subsets_needed(n_rows: float, row_values: int) -> int:
+    """The fewest subsets that keep each within the bound on its size."""
+    return math.ceil(n_rows * row_values / SUBSET_VALUES)
 
 
 def auto_folds(effective_size: float) -> int | None:
     """The number of folds, or None for a holdout."""
-    for below, folds in ((5_000, 10), (20_000, 5), (100_000, 3)):
+    for below, n_folds in ((5_000, 10), (20_000, 5), (100_000, 3)):
         if effective_size < below:
-            return folds
+            return n_folds
     return None
 
 
-def auto_level_one_rows(columns: int, row_bytes: float, rarest_share: float) -> int:
-    for_rare_class = min(RARE_CLASS_ROWS / rarest_share, AUTO_LEVEL_ONE_BYTES / row_bytes)
+def auto_level_one_rows(n_columns: int, n_features: int, rarest_share: float) -> int:
+    """A standard number, raised for a rare class, and lowered for many columns."""
+    most_for_features = AUTO_LEVEL_ONE_BYTES / (_FLOAT_BYTES * n_features)
+    for_rare_class = min(RARE_CLASS_ROWS / rarest_share, most_for_features)
     wanted = max(AUTO_LEVEL_ONE_ROWS, for_rare_class)
-    return int(min(wanted, max(AUTO_LEVEL_ONE_BYTES / (8 * columns), 10_000)))
+    most_for_columns = max(AUTO_LEVEL_ONE_BYTES / (_FLOAT_BYTES * n_columns), 10_000)
+    return int(min(wanted, most_for_columns))
 
 
-def check_level_one(rows: int, columns: int) -> None:
-    if 8 * rows * columns > LEVEL_ONE_BYTES:
+def check_level_one(n_rows: int, n_columns: int) -> None:
+    row_bytes = _FLOAT_BYTES * n_columns
+    if n_rows * row_bytes > LEVEL_ONE_BYTES:
         raise ValueError(
-            f"Level one would have {rows:,} rows x {columns:,} columns, "
-            f"{size(8 * rows * columns)}, and the limit is {size(LEVEL_ONE_BYTES)}. "
-            f"Set level_one_rows={LEVEL_ONE_BYTES // (8 * columns)} or less, or use fewer subsets."
+            f"Level one would have {n_rows:,} rows x {n_columns:,} columns, "
+            f"{size(n_rows * row_bytes)}, and the limit is {size(LEVEL_ONE_BYTES)}. "
+            f"Set level_one_rows={LEVEL_ONE_BYTES // row_bytes} or less, or use fewer subsets."
         )
 
 
-def evaluation_rows(columns: int, row_values: int, level_one_rows: int) -> int:
+def evaluation_rows(n_columns: int, row_values: int, level_one_rows: int) -> int:
     """The most rows that `cross_validate` scores: their features and predictions are bounded."""
-    fitting = min(
-        2 * AUTO_LEVEL_ONE_BYTES // (8 * row_values), AUTO_LEVEL_ONE_BYTES // (8 * columns)
-    )
-    return max(fitting, level_one_rows)
+    most_for_features = 2 * AUTO_LEVEL_ONE_BYTES // (_FLOAT_BYTES * row_values)
+    most_for_predictions = AUTO_LEVEL_ONE_BYTES // (_FLOAT_BYTES * n_columns)
+    return max(min(most_for_features, most_for_predictions), level_one_rows)

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -436,6 +436,14 @@ def outcome_type_of(estimator: Estimator) -> type[Outcome]:
 def outcome_from_dict(stored: Mapping[str, Any]) -> Outcome:
     """The outcome that ``dataclasses.asdict`` turned into plain values."""
     return Classes.of(**stored) if "labels" in stored else Continuous(**stored)
+
+
+def widest(ranges: Iterable[Bounds | None]) -> Bounds | None:
+    """The range that spans all those that are not None."""
+    known = [each for each in ranges if each is not None]
+    if not known:
+        return None
+    return min(low for low, _ in known), max(high for _, high in known)
 
 
 def _check_probabilities(output: np.ndarray, class_codes: np.ndarray | None) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeGuard, cast
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from dasksemble._core.columns import parsing
+from dasksemble._core.types import Features, LazyCollection
 
 # scikit-learn's encoders and imputers take NaN for a missing string, but not pd.NA.
 _STRING = pd.StringDtype(na_value=np.nan)
@@ -53,9 +54,9 @@ def as_features(X: Any) -> Any:
     )
 
 
-def has_columns(X: Any) -> bool:
+def has_columns(X: object) -> TypeGuard[pd.DataFrame]:
     """Whether this is a pandas or Dask DataFrame."""
-    return hasattr(X, "columns") and X.ndim == 2
+    return hasattr(X, "columns") and getattr(X, "ndim", None) == 2
 
 
 def as_column(values: Any, name: str) -> np.ndarray:
@@ -109,7 +110,7 @@ def _is_na_string(dtype: Any) -> bool:
     return isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA
 
 
-@dataclass
+@dataclass(frozen=True)
 class Schema:
     """The features that the learners were given.
 
@@ -125,14 +126,18 @@ class Schema:
     families: dict[Hashable, str] = field(default_factory=dict)
     is_sparse: bool | None = None
 
-    def note_families(self, X: Any) -> None:
-        """Record what the columns of a pandas or Dask frame hold."""
-        names = set(self.names or ())
-        for name, dtype in X.dtypes.items() if names else ():
-            if name in names:
-                values = X[name] if isinstance(X, pd.DataFrame) and dtype == "O" else None
-                if family := parsing.value_family(values, self.categories.get(name, dtype)):
-                    self.families[name] = family
+    def with_families(self, X: Features | LazyCollection) -> Schema:
+        """This schema, with a record of what the columns of a pandas or Dask frame hold."""
+        if self.names is None:
+            return self
+        families = {}
+        dtypes = dict(cast(pd.DataFrame, X).dtypes.items())
+        for name in self.names:
+            # Only their values tell what objects are, and those of a lazy frame are not at hand.
+            values = X[name] if isinstance(X, pd.DataFrame) and dtypes[name] == "O" else None
+            if family := parsing.value_family(values, self.categories.get(name, dtypes[name])):
+                families[name] = family
+        return replace(self, families=families)
 
     def match_families(self, X: Any) -> Any:
         """Conformed rows to predict, if their columns hold what they did at fit.

@@ -1,174 +1,143 @@
-"""The boundary with Dask's arrays and frames. The other stages see tasks and chunks."""
+"""From Dask's arrays and frames to tasks. The later stages of a fit see only tasks and chunks."""
 
 from __future__ import annotations
 
-import re
-import sys
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeGuard, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 from dask.base import collections_to_expr
 from dask.core import flatten
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.optimization import cull
-from dask.task_spec import Task
 
+from dasksemble._core.types import LazyCollection, loaded_types
+from dasksemble._execution.cluster import Annotations
 from dasksemble._execution.graph import Graph, Key
 
-Annotations = dict[Key, dict[str, Any]]
+_MOST_CHUNK_VALUES = 2**25
 
-# Tasks in the midst of a shuffle on disk, a shuffle by tasks and a broadcast join. Unlike the
-# last tasks of those, they don't lend their names to a persisted frame.
-_REORDERING = re.compile(r"zpartd-|split-.*shuffle-|inter-broadcastjoin-")
-
-
-def is_frame(value: Any) -> bool:
-    """Whether this is a Dask DataFrame or Series, without importing dask.dataframe."""
-    dd = sys.modules.get("dask.dataframe")
-    return dd is not None and isinstance(value, dd.DataFrame | dd.Series | dd.Index)
+# Base classes of the steps in a frame's query. Dask keeps the classes themselves private.
+_ROW_BY_ROW_STEPS = frozenset({"IO", "Concat", "Elemwise", "Filter"})
+_PARTITION_BY_PARTITION_STEPS = _ROW_BY_ROW_STEPS | {"Blockwise"}
 
 
-def is_lazy(value: Any) -> bool:
-    da = sys.modules.get("dask.array")
-    return is_frame(value) or (da is not None and isinstance(value, da.Array))
+def is_frame(value: object) -> bool:
+    """Whether this is a Dask DataFrame or Series."""
+    return isinstance(value, loaded_types("dask.dataframe", "DataFrame", "Series", "Index"))
 
 
-def chunked_by_rows(value: Any) -> Any:
+def is_dask_array(value: object) -> TypeGuard[LazyCollection]:
+    return isinstance(value, loaded_types("dask.array", "Array"))
+
+
+def is_lazy(value: object) -> TypeGuard[LazyCollection]:
+    return is_frame(value) or is_dask_array(value)
+
+
+_T = TypeVar("_T")
+
+
+def chunked_by_rows(value: _T) -> _T | LazyCollection:
     """Dask and Zarr arrays as Dask arrays whose chunks are whole rows; all else as it is."""
-    if type(value).__module__.startswith("zarr."):
+    if isinstance(value, loaded_types("zarr", "Array")):
         import dask.array as da
 
-        return da.from_array(value, chunks=("auto", *value.shape[1:]), name=False)
-    if is_lazy(value) and not is_frame(value) and max(value.numblocks[1:], default=1) > 1:
-        whole = dict.fromkeys(range(1, value.ndim), -1)
-        known = known_lengths(value) is not None
-        tall = known and value.chunksize[0] * np.prod(value.shape[1:]) > 2**25
-        return value.rechunk({0: "auto", **whole} if tall else whole)
-    return value
+        _, *row_shape = cast(np.ndarray, value).shape
+        return da.from_array(value, chunks=("auto", *row_shape), name=False)
+    if not is_dask_array(value) or max(value.numblocks[1:], default=1) == 1:
+        return value
+    chunks: dict[int, int | str] = dict.fromkeys(range(1, value.ndim), -1)
+    if known_lengths(value) is not None:
+        chunk_values = value.chunksize[0] * np.prod(value.shape[1:])
+        if chunk_values > _MOST_CHUNK_VALUES:
+            chunks[0] = "auto"
+    return value.rechunk(chunks)
 
 
-def known_lengths(value: Any) -> list[int] | None:
+def known_lengths(value: LazyCollection) -> list[int] | None:
+    """The rows in each chunk, if Dask knows them without computing."""
     if is_frame(value) or np.isnan(value.shape[0]):
         return None
     return list(value.chunks[0])
 
 
-def as_dask_matrix(X: Any, names: Sequence[Hashable] | None) -> Any:
-    """A lazy X as a Dask array of floats with known, non-empty chunks, which dask-ml needs."""
-    X = (X[names].to_dask_array() if names else X.copy()).astype(float)
-    X = X.compute_chunk_sizes() if known_lengths(X) is None else X
-    return X.rechunk({0: tuple(filter(None, X.chunks[0]))})
+def as_dask_matrix(X: LazyCollection, feature_names: Sequence[Hashable] | None) -> LazyCollection:
+    """The features as a Dask array of floats with known, non-empty chunks, which dask-ml needs."""
+    matrix = X.copy() if feature_names is None else X[feature_names].to_dask_array()
+    matrix = matrix.astype(float)
+    if known_lengths(matrix) is None:
+        matrix = matrix.compute_chunk_sizes()
+    return matrix.rechunk({0: tuple(length for length in matrix.chunks[0] if length)})
 
 
-def needs_dasks_plan(value: Any, read_apart: bool) -> bool:
-    """Whether a lazy frame must be optimised just as Dask would do it.
+def needs_dasks_plan(inputs: Sequence[object]) -> bool:
+    """Whether lazy frames must be optimised just as Dask would do it.
 
     Dask fuses files according to the columns selected. We skip that step where it is safe, so that
     a pass over a few columns has the same chunks as one over all. It is safe if each partition is
-    worked on alone. If other inputs are `read_apart`, with Dask's plan, each row must be.
+    worked on alone. If some input is not a lazy frame, it may have come from Dask's own plan, and
+    then each row must be.
     """
-    if not is_frame(value):
-        return False
-    safe = {"IO", "Concat", "Elemwise", "Filter"} | (set() if read_apart else {"Blockwise"})
-    kinds = ({base.__name__ for base in type(step).__mro__} for step in value.expr.walk())
-    return any(map(safe.isdisjoint, kinds))
+    frames = [cast(LazyCollection, value) for value in inputs if is_frame(value)]
+    safe = _PARTITION_BY_PARTITION_STEPS if len(frames) == len(inputs) else _ROW_BY_ROW_STEPS
+    steps = (step for frame in frames for step in frame.expr.walk())
+    return any(safe.isdisjoint(base.__name__ for base in type(step).__mro__) for step in steps)
 
 
-def _optimised(collections: Sequence[Any], dasks_plan: bool) -> Any:
+class ChunkTasks(NamedTuple):
+    """The tasks behind some lazy collections, and for each of those the keys of its chunks."""
+
+    graph: Graph
+    keys: dict[str, list[Key]]
+
+
+def chunk_tasks(collections: Mapping[str, LazyCollection], dasks_plan: bool = False) -> ChunkTasks:
+    """Frames are optimised together, and so are arrays, so what they share is computed once."""
+    frames = {name: each for name, each in collections.items() if is_frame(each)}
+    arrays = {name: each for name, each in collections.items() if name not in frames}
+    graph: Graph = {}
+    keys = {}
+    for group in filter(None, [frames, arrays]):
+        expression = _optimised(list(group.values()), dasks_plan)
+        graph.update(expression.__dask_graph__())
+        for name, nested_keys in zip(group, expression.__dask_keys__(), strict=True):
+            keys[name] = list(flatten(nested_keys))
+    return ChunkTasks(graph, keys)
+
+
+def scalar_keys(collections: Mapping[str, LazyCollection], dasks_plan: bool) -> list[Key]:
+    """The tasks of `chunk_tasks` that give one statistic of a frame, such as a count."""
+    frames = [each for each in collections.values() if is_frame(each)]
+    outputs = _optimised(frames, dasks_plan).dependencies() if frames else []
+    steps = (step for output in outputs for step in output.walk())
+    scalars = (step for step in steps if np.isscalar(getattr(step, "_meta", None)))
+    return [key for step in scalars for key in step.__dask_keys__()]
+
+
+def _optimised(collections: Sequence[LazyCollection], dasks_plan: bool) -> Any:
+    """One of Dask's expressions for all the collections."""
     # Fusing an array's tasks would lose their annotations.
-    fuse = not any(map(_annotated_layers, collections))
-    expression = collections_to_expr(list(collections), optimize_graph=fuse)
+    may_fuse = not any(map(annotations_of, collections))
+    expression = collections_to_expr(list(collections), optimize_graph=may_fuse)
     if dasks_plan:
         return expression.optimize()
     return expression.simplify().lower_completely().simplify().fuse()
 
 
-def chunks_of(
-    collections: Mapping[str, Any], dasks_plan: bool = False
-) -> tuple[Graph, dict[str, list[Key]]]:
-    """The tasks behind lazy collections, and the key of each chunk.
-
-    Collections are optimised together, so that what they share is computed once.
-    """
-    graph: Graph = {}
-    keys = {}
-    for frames in (True, False):
-        kind = {name: c for name, c in collections.items() if is_frame(c) == frames}
-        if kind:
-            expression = _optimised(list(kind.values()), dasks_plan)
-            graph.update(expression.__dask_graph__())
-            for name, nested in zip(kind, expression.__dask_keys__(), strict=True):
-                keys[name] = list(flatten(nested))
-    return graph, keys
-
-
-def scalar_keys(collections: Mapping[str, Any], dasks_plan: bool) -> list[Key]:
-    """The tasks of `chunks_of` that give one statistic of a frame, such as a count."""
-    frames = list(filter(is_frame, collections.values()))
-    outputs = _optimised(frames, dasks_plan).dependencies() if frames else []
-    scalars = [step for output in outputs for step in output.walk() if _is_scalar(step)]
-    return [key for step in scalars for key in step.__dask_keys__()]
-
-
-def _is_scalar(step: Any) -> bool:
-    return np.isscalar(getattr(step, "_meta", None))
-
-
-def _annotated_layers(value: Any) -> list[Any]:
+def annotations_of(value: LazyCollection) -> Annotations:
     """Dask's frames take no annotations."""
     layers = {} if is_frame(value) else getattr(value.dask, "layers", {})
-    return [layer for layer in layers.values() if layer.annotations]
+    annotated = [layer for layer in layers.values() if layer.annotations]
+    return {key: layer.annotations for layer in annotated for key in layer}
 
 
-def annotations_of(value: Any) -> Annotations:
-    """What ``dask.annotate`` has said of each task of a lazy collection."""
-    return {key: layer.annotations for layer in _annotated_layers(value) for key in layer}
-
-
-def annotated(graph: Graph, annotations: Annotations) -> Graph | HighLevelGraph:
-    """The graph with one layer for each set of annotations."""
-    if not annotations:
-        return graph
-    layers: dict[int, MaterializedLayer] = {}
-    for key, task in graph.items():
-        own = annotations.get(key)
-        if id(own) not in layers:
-            layers[id(own)] = MaterializedLayer({}, annotations=own)
-        layers[id(own)].mapping[key] = task
-    named = {f"layer-{i}": layer for i, layer in enumerate(layers.values())}
-    return HighLevelGraph(named, {name: set() for name in named})
-
-
-def reordering_tasks(graph: Graph) -> set[Key]:
-    """The tasks of merges, sorts and shuffles, whose rows come in no dependable order."""
-    found = set()
-    for key, task in graph.items():
-        name = str(key[0] if isinstance(key, tuple) else key)
-        # The barrier of an array's rechunk, which keeps the order, has another kind of spec.
-        is_peer_to_peer = name.startswith("shuffle-barrier") and hasattr(task.spec, "column")
-        if is_peer_to_peer or _REORDERING.match(name):
-            found.add(key)
-    return found
-
-
-def is_stored(task: Any) -> bool:
-    """Whether this entry of a graph is a value or a future, with nothing to compute."""
-    return not isinstance(task, Task | tuple)
-
-
-def upstream(graph: Graph, keys: Sequence[Key]) -> set[Key]:
-    """These tasks, and all that they need."""
-    computed = [key for key in keys if key in graph]  # a graph may leave out what a cluster holds
-    return {*keys, *cull(graph, computed)[0]}
-
-
-def shuffle(pieces: Graph, meta: pd.DataFrame, size: int) -> tuple[Graph, list[Key]]:
+def shuffle_by_subset(pieces: Graph, meta: pd.DataFrame, n_subsets: int) -> tuple[Graph, list[Key]]:
     """Regroup frames peer to peer, so that output j holds the rows whose ``subset`` is j."""
     import dask.dataframe as dd
 
-    frame = dd.from_graph(pieces, meta, (None,) * (len(pieces) + 1), list(pieces), "move")
-    moved = frame.set_index("subset", divisions=[*range(size), size - 1], shuffle_method="p2p")
-    graph, keys = chunks_of({"moved": moved})
+    unknown_divisions = (None,) * (len(pieces) + 1)
+    frame = dd.from_graph(pieces, meta, unknown_divisions, list(pieces), "move")
+    divisions = [*range(n_subsets), n_subsets - 1]
+    moved = frame.set_index("subset", divisions=divisions, shuffle_method="p2p")
+    graph, keys = chunk_tasks({"moved": moved})
     return graph, keys["moved"]

@@ -1,70 +1,122 @@
-"""Checks that X and its per-row arguments describe the same rows, and that y is not in X."""
+"""Check that X and its per-row arguments describe the same rows, and that y is not in X."""
 
 from __future__ import annotations
 
-import pickle
-import zlib
-from collections.abc import Hashable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Hashable
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from dask.task_spec import DataNode
 
-from dasksemble._core.arrays import take
 from dasksemble._core.rows import Rows
-
-_FINGERPRINT_ROWS = 256
-
-
-def buffers(X: Any) -> list[Any]:
-    """The content of features or of one column, as buffers that can be hashed."""
-    if isinstance(X, pd.DataFrame):
-        return [_buffer(column) for _, column in X.items()]
-    if sparse.issparse(X):
-        return [_buffer(part) for part in (X.data, X.indices, X.indptr)]
-    return [] if X is None else [_buffer(X)]
-
-
-def _buffer(values: Any) -> Any:
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind not in "OT":
-        return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    if isinstance(values, np.ndarray):
-        values = pd.Series(values.ravel(), dtype=object)
-    try:
-        return pd.util.hash_pandas_object(values, index=False).to_numpy()
-    except (TypeError, NotImplementedError):  # cells that hold lists or dicts
-        return pickle.dumps(values.tolist())
+from dasksemble._core.types import Argument
+from dasksemble._data.collections import scalar_keys
+from dasksemble._data.lazy_table import KnownOrder, LazyTable, order_of
+from dasksemble._data.shuffles import (
+    is_stored,
+    refuse_separate_shuffles,
+    reordering_tasks,
+    upstream,
+)
+from dasksemble._data.table import MemoryTable, Table
 
 
-def order_fingerprint(parts: Sequence[Any]) -> int:
-    """A checksum of rows from all over some aligned features and columns. Their order counts."""
-    n = parts[0].shape[0]
-    spread = np.arange(0, n, n // _FINGERPRINT_ROWS + 1)
-    checksum = 0
-    for part in parts:
-        for buffer in buffers(take(part, spread)):
-            checksum = zlib.crc32(buffer, checksum)
-    return checksum
+def check_pairing(table: Table, find_target: bool) -> Table:
+    """Refuse lazy inputs that are shuffled apart, and with `find_target` a feature that equals y.
+
+    Where the inputs might come apart in some other way, the returned table knows the order of one
+    chunk, and refuses any pass that finds another.
+    """
+    names = table.feature_names or []
+    # A lone feature can't be there by mistake.
+    find_target = find_target and "y" in table.separate and len(names) > 1
+    copies: set[Hashable] = set()
+    if isinstance(table, MemoryTable):
+        if find_target and len(table.rows) > 1:
+            copies = _copies_of_y(table.rows)
+    elif isinstance(table, LazyTable) and table.separate:
+        table, copies = _check_lazy(table, find_target)
+    for name in names:
+        if name in copies:
+            _refuse_target(name)
+    return table
 
 
-def refuse_changed(what: str) -> NoReturn:
-    raise ValueError(
-        f"{what} changed between two passes over it, so its source is random, unordered or being "
-        "rewritten. Call .persist() on the input, or write it to disk, first."
-    )
+def check_target_name(table: Table, y: Argument) -> None:
+    """Refuse a y that has the name of a feature, which shows without reading a row."""
+    name = y.columns[0] if hasattr(y, "columns") else getattr(y, "name", None)
+    # Numbered columns clash by accident, so those count only if they hold the same values.
+    if isinstance(name, str) and name in (table.feature_names or ()):
+        _refuse_target(name, " If they differ, rename y.")
 
 
-def refuse_separate_shuffles(argument: str) -> NoReturn:
-    raise ValueError(
-        f"X and {argument} can't be paired by position: a lazy merge, sort or shuffle orders the "
-        "rows of one, and it does not give the same order each time it runs. Call .persist() on "
-        f"the frame before you take X and {argument} from it, or write it to disk. If that "
-        "step only makes a lookup table, such as value_counts, compute the table first."
-    )
+class _Glance(NamedTuple):
+    """What one reading of a chunk shows."""
+
+    n_rows: int
+    order: KnownOrder
+    copies_of_y: set[Hashable]
 
 
-def copies_of_y(rows: Rows) -> set[Hashable]:
+def _check_lazy(table: LazyTable, find_target: bool) -> tuple[LazyTable, set[Hashable]]:
+    """Also returns the features that equal y."""
+    _check_shuffles(table)
+    may_come_apart = _may_come_apart(table)
+    first = _first_glance(table, find_target) if may_come_apart or find_target else None
+    if first is None:
+        return table, set()
+    if may_come_apart:
+        table = replace(table, known_order=first.order)
+    if not first.copies_of_y:  # one chunk nearly always clears every feature
+        return table, set()
+    glances = table.map_chunks("check", _glance, find_target)
+    return table, set.intersection(*(glance.copies_of_y for glance in glances))
+
+
+def _check_shuffles(table: LazyTable) -> None:
+    """Two inputs are in one order only if the very same tasks have shuffled both."""
+    graph, keys = table.input_tasks()
+    shuffles = reordering_tasks(graph)
+    if not shuffles:
+        return
+    # A shuffle that ends in one number, as for nunique, orders no rows.
+    scalars = scalar_keys({**table.lazy_arguments, "X": table.X}, table.dasks_plan)
+    graph = graph | {key: DataNode(key, None) for key in scalars}
+    shuffles_of_X = shuffles & upstream(graph, keys["X"])
+    for argument in table.separate:
+        if shuffles & upstream(graph, keys.get(argument, [])) != shuffles_of_X:
+            refuse_separate_shuffles(argument)
+
+
+def _may_come_apart(table: LazyTable) -> bool:
+    """False if all is stored already, or if X shares tasks with each argument."""
+    graph, keys = table.input_tasks()
+    sources = {name: upstream(graph, chunks[:1]) for name, chunks in keys.items()}
+    if all(is_stored(graph.get(key)) for source in sources.values() for key in source):
+        return False
+    return any(sources["X"].isdisjoint(sources.get(name, ())) for name in table.separate)
+
+
+def _first_glance(table: LazyTable, find_target: bool) -> _Glance | None:
+    """The first chunk that has an order, which takes two rows."""
+    for number in count():
+        glances = table.map_chunks("check", _glance, find_target, numbers=slice(number, number + 1))
+        if not glances:
+            break
+        if glances[0].n_rows > 1:
+            return glances[0]
+    return None
+
+
+def _glance(rows: Rows, number: int, find_target: bool) -> _Glance:
+    copies = _copies_of_y(rows) if find_target else set()
+    return _Glance(len(rows), KnownOrder(number, order_of(rows)), copies)
+
+
+def _copies_of_y(rows: Rows) -> set[Hashable]:
     """The columns of a frame that hold y in each of these rows."""
     return {name for name, column in rows.X.items() if _holds(column, rows.y)}
 
@@ -83,9 +135,8 @@ def _holds(column: pd.Series, y: np.ndarray) -> bool:
     return True
 
 
-def refuse_target(column: Hashable, by_name: bool = False) -> NoReturn:
+def _refuse_target(column: Hashable, advice: str = "") -> NoReturn:
     raise ValueError(
         f"The target {column!r} is still a column of X, so the learners would see it. "
-        f"Pass {column!r} as y, or drop the column."
-        + (" If they differ, rename y." if by_name else "")
+        f"Pass {column!r} as y, or drop the column.{advice}"
     )

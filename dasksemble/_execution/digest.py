@@ -38,7 +38,7 @@ from dasksemble._execution.user_code import LIBRARIES, package_of
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _BOOKKEEPING = ("__annotate", "__firstlineno__", "_abc_impl", "_sklearn_")
 # Checkpoint keys hold the names that these classes had when the format was fixed.
-_NAMES_IN_FORMAT_1 = {"dasksemble._planning.subsets.Clusters": "dasksemble._subsets.Clusters"}
+_NAMES_IN_FORMAT_1 = {"dasksemble._planning.clusters.Clusters": "dasksemble._subsets.Clusters"}
 
 Members = list[tuple[str, object]]
 

@@ -21,7 +21,7 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from sklearn.feature_selection import SelectFromModel
 from sklearn.pipeline import Pipeline
 
-from dasksemble._execution.scheduler import crash_error
+from dasksemble._execution.cluster import crash_error
 from dasksemble._execution.user_code import is_library_only
 from dasksemble._learners.inspection import FORESTS, is_catboost, is_lightgbm_or_xgboost
 from dasksemble.scaling import Scaled

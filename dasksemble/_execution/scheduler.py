@@ -4,12 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
-import threading
-import time
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 from typing import Any
 
 import dask
@@ -20,28 +16,29 @@ from dask.local import get_sync
 from dask.optimization import cull
 from dask.system import CPU_COUNT
 
-from dasksemble._core.threads import allowed_threads, is_inside_task
-from dasksemble._data.collections import Annotations, annotated
+from dasksemble._core import limits
+from dasksemble._core.threads import Threads, allowed_threads, is_inside_task
+from dasksemble._execution.cluster import (
+    Annotations,
+    Worker,
+    is_on_worker,
+    run_on_cluster,
+    wait_for_workers,
+)
 from dasksemble._execution.graph import Graph, Key
-
-_WAITING = "dasksemble: {}; waiting for one."
-
-
-class WorkerDiedError(RuntimeError):
-    """The process that ran a task died. `key` is that task."""
-
-    key: Key = None
+from dasksemble._execution.progress import progress_bar
 
 
-def crash_error(learners: Iterable[str]) -> WorkerDiedError:
-    names = " or ".join(sorted(set(map(repr, learners))))
-    return WorkerDiedError(
-        f"A worker process died while it fitted the learner {names}. Either it ran out of "
-        "memory, which more subsets or more memory would cure, or that learner crashed."
-    )
+def local_cores() -> int:
+    """The threads that work on this machine may use."""
+    if is_inside_task() or is_on_worker():
+        return 1
+    return dask.config.get("num_workers", None) or CPU_COUNT
 
 
-def run_on_threads(graph: Graph, keys: list[Key], threads: int, callbacks: list[Any]) -> list[Any]:
+def run_on_threads(
+    graph: Graph, keys: list[Key], threads: int, callbacks: Sequence[object]
+) -> list[Any]:
     """Dask's threaded scheduler, but not on its standing threads, which a fork leaves dead."""
     own = ThreadPoolExecutor(threads, thread_name_prefix="dasksemble")
     try:
@@ -51,195 +48,108 @@ def run_on_threads(graph: Graph, keys: list[Key], threads: int, callbacks: list[
         own.shutdown(wait=False, cancel_futures=True)
 
 
-@contextmanager
-def _watching_workers(client: Any) -> Iterator[None]:
-    """Say so when the last worker leaves, since Dask then waits in silence."""
-    finished = threading.Event()
-
-    def watch() -> None:
-        had_workers = True
-        while not finished.wait(2) and client.status == "running":
-            with suppress(OSError, RuntimeError):  # the client may be closing
-                has_workers = bool(client.nthreads())
-                if had_workers and not has_workers:
-                    message = _WAITING.format("all workers have left the cluster")
-                    print(message, file=sys.stderr, flush=True)
-                had_workers = has_workers
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield
-    finally:
-        finished.set()
-
-
-def _on_worker() -> bool:
-    if "distributed" not in sys.modules:
-        return False
-    try:
-        sys.modules["distributed"].get_worker()
-    except ValueError:
-        return False
-    return True
-
-
-def local_cores() -> int:
-    """The threads that work on this machine may use."""
-    if is_inside_task() or _on_worker():
-        return 1
-    return dask.config.get("num_workers", None) or CPU_COUNT
-
-
 class Scheduler:
-    """The active scheduler.
+    """The scheduler that is active when this is made.
+
+    Parameters
+    ----------
+    annotations : those of the input's tasks, which a cluster should see.
 
     Attributes
     ----------
     client : the distributed client, if there is one.
     is_default : whether the user has chosen no scheduler, which leaves the choice to us.
     shares_memory : whether tasks run in this process.
-    slots : the number of tasks that run at a time.
-    annotations : those of the input's tasks, such as the workers that may run them.
+    slots : the number of tasks that can run at a time.
     """
 
-    def __init__(self, verbose: bool | str = False) -> None:
-        self.verbose = False if is_inside_task() else verbose
-        get = None
-        if is_inside_task() or _on_worker():
-            get = get_sync  # waiting for the cluster from one of its slots can deadlock
+    def __init__(self, verbose: bool | str, annotations: Annotations) -> None:
+        self._verbose = False if is_inside_task() else verbose
+        self._annotations = annotations
+        chosen = None
+        if is_inside_task() or is_on_worker():
+            chosen = get_sync  # waiting for the cluster from one of its slots can deadlock
         elif "distributed" in sys.modules or dask.config.get("scheduler", None):
-            get = get_scheduler()
-        self.is_default = get is None
-        self.get = get or dask.threaded.get
-        self.client = getattr(get, "__self__", None)
-        self.shares_memory = self.get in (dask.threaded.get, get_sync)
-        self.slots = 1 if get is get_sync else local_cores()
-        self.cores = local_cores()
-        self.annotations: Annotations = {}
-        self._workers: list[dict[str, Any]] = []
+            chosen = get_scheduler()
+        self._get = chosen or dask.threaded.get
+        self.is_default = chosen is None
+        self.client = getattr(chosen, "__self__", None)  # a client schedules by its method get
+        self.shares_memory = self._get in (dask.threaded.get, get_sync)
+        self.slots = 1 if chosen is get_sync else local_cores()
+        self._workers: list[Worker] = []
         if self.client is not None:
-            self._workers = self._wait_for_workers(self.client)
-            self.slots = sum(worker["nthreads"] for worker in self._workers)
-            self.cores = min(worker["nthreads"] for worker in self._workers)
-
-    @staticmethod
-    def _wait_for_workers(client: Any) -> list[dict[str, Any]]:
-        demand = None
-        while not (workers := client.scheduler_info(n_workers=-1)["workers"]):
-            if demand is None:
-                message = _WAITING.format("the cluster has no workers yet")
-                print(message, file=sys.stderr, flush=True)
-                demand = client.submit(int, pure=False)  # wakes an adaptive cluster
-            time.sleep(0.2)
-        return list(workers.values())
+            self._workers = wait_for_workers(self.client)
+            self.slots = sum(worker.threads for worker in self._workers)
 
     def memory(self) -> float:
         """The bytes that one task can count on."""
         if self.client is not None:
-            return min(worker["memory_limit"] or float("inf") for worker in self._workers)
+            return min(worker.memory for worker in self._workers)
         from distributed.system import MEMORY_LIMIT
 
         return MEMORY_LIMIT
 
-    def share_out(self, tasks: int, task_bytes: float) -> tuple[int, int]:
-        """Fit the slots to the memory. Returns the threads that a task has to itself, and those
-        that it may use if they wait idly when there is no core for them."""
-        if self.client is None and task_bytes:
-            self.slots = max(min(self.slots, int(self.memory() / task_bytes)), 1)
+    def slots_for(self, task_bytes: float) -> int:
+        """How many tasks of this size may run at a time. A cluster's workers mind their own."""
+        if self.client is not None or task_bytes < limits.NEGLIGIBLE_BYTES:
+            return self.slots
+        return max(min(self.slots, int(self.memory() / task_bytes)), 1)
+
+    def threads_per_task(self, n_tasks: int, slots: int) -> Threads:
+        """Share out the cores of one machine among the tasks that run on it at a time."""
+        cores = min((worker.threads for worker in self._workers), default=local_cores())
+        n_machines = max(len(self._workers), 1)
+        at_a_time = math.ceil(min(n_tasks, slots) / n_machines)
+        own = max(cores // at_a_time, 1)
+        # With few tasks, the last ones would leave cores idle for much of the time.
+        shared = cores if n_tasks <= 4 * slots else own
         if self.client is not None:
-            own = self.cores // math.ceil(min(tasks, self.slots) / len(self._workers))
-        else:
-            own = self.cores // min(tasks, self.slots)
-        own = max(own, 1)
-        shared = self.cores if tasks <= 4 * self.slots else own
-        if self.client is not None:
-            return own, shared
-        return allowed_threads(own), allowed_threads(shared)
+            return Threads(own, shared)
+        return Threads(allowed_threads(own), allowed_threads(shared))
 
     def run(
         self,
         graph: Graph,
         keys: Sequence[Key],
+        *,
         stage: str | None = None,
         watched: Sequence[Key] | None = None,
         on_result: Callable[[Key, Any], None] | None = None,
+        slots: int | None = None,
     ) -> dict[Key, Any]:
-        """Compute `keys`. The `watched` keys advance the progress bar and go to `on_result`."""
-        graph = cull(graph, list(keys))[0]
-        pending = {key for key in (keys if watched is None else watched) if key in graph}
-        with self._progress(stage, len(pending)) as advance:
+        """Compute `keys`.
 
-            def arrived(key: Key, result: Any, *_: Any) -> None:
-                if key in pending:
-                    if on_result:
+        Parameters
+        ----------
+        stage : the title of the progress bar, if there is to be one.
+        watched : the tasks that advance the bar, and whose results go to `on_result`. By
+            default, `keys`.
+        slots : the most tasks at a time on this process's threads.
+        """
+        graph, _ = cull(graph, list(keys))
+        counted = {key for key in (keys if watched is None else watched) if key in graph}
+        with progress_bar(stage, len(counted), self._verbose) as advance:
+
+            def on_finished(key: Key, result: object, *_: object) -> None:
+                if key in counted:
+                    if on_result is not None:
                         on_result(key, result)
                     advance()
 
             if self.client is not None:
-                wanted = pending if on_result else set()
-                with _watching_workers(self.client):
-                    return self._run_on_cluster(self.client, graph, keys, pending, wanted, arrived)
-            callbacks = [(None, None, None, arrived, None), *Callback.active]
-            if self.get is dask.threaded.get:
-                results = run_on_threads(graph, list(keys), self.slots, callbacks)
+                return run_on_cluster(
+                    self.client,
+                    graph,
+                    self._annotations,
+                    keys,
+                    watched=counted,
+                    fetch_watched=on_result is not None,
+                    on_finished=on_finished,
+                )
+            after_each_task = (None, None, None, on_finished, None)  # Dask's five callbacks
+            callbacks = [after_each_task, *Callback.active]
+            if self._get is dask.threaded.get:
+                results = run_on_threads(graph, list(keys), slots or self.slots, callbacks)
             else:
-                results = self.get(graph, list(keys), callbacks=callbacks)
+                results = self._get(graph, list(keys), callbacks=callbacks)
             return dict(zip(keys, results, strict=True))
-
-    def _run_on_cluster(
-        self,
-        client: Any,
-        graph: Graph,
-        keys: Sequence[Key],
-        watched: set[Key],
-        wanted: set[Key],
-        arrived: Callable[[Key, Any], None],
-    ) -> dict[Key, Any]:
-        from distributed import KilledWorker, as_completed
-
-        results, kept = {}, set(keys)
-        with warnings.catch_warnings():
-            # In-memory data travels in the graph on purpose: scattered data dies with a worker.
-            warnings.filterwarnings("ignore", "Sending large graph")
-            futures = client.get(
-                annotated(graph, self.annotations), list(kept | watched), sync=False
-            )
-        try:
-            for batch in as_completed(futures, loop=client.loop).batches():
-                fetch = [
-                    f for f in batch if f.key in kept or f.key in wanted or f.status == "error"
-                ]
-                values = dict(zip([f.key for f in fetch], client.gather(fetch), strict=True))
-                for future in batch:
-                    arrived(future.key, values.get(future.key))
-                    # The dashboard counts only the finished tasks that are held. But a stored
-                    # result is let go, so that the loss of its worker costs nothing.
-                    if future.key in wanted:
-                        future.release()
-                results.update({key: values[key] for key in values.keys() & kept})
-        except KilledWorker as error:
-            died = WorkerDiedError(
-                f"Workers kept dying while they ran the task {error.task!r}. They may need more "
-                "memory, or smaller chunks."
-            )
-            died.key = error.task
-            raise died from error
-        finally:
-            for future in futures:
-                future.release()
-        return results
-
-    @contextmanager
-    def _progress(self, stage: str | None, total: int) -> Iterator[Callable[[], Any]]:
-        in_notebook = "ipykernel" in sys.modules
-        watching = in_notebook or (sys.stderr.isatty() and sys.stdout.isatty())
-        automatic = self.verbose == "auto"
-        if stage is None or not self.verbose or (automatic and not watching):
-            yield lambda: None
-            return
-        from tqdm import tqdm
-
-        # The text bar redraws in notebooks too, and needs no widgets.
-        options = {"desc": stage, "unit": "task", "smoothing": 0.05, "delay": 2 * automatic}
-        with tqdm(total=total, file=sys.stdout if in_notebook else None, **options) as bar:
-            yield bar.update

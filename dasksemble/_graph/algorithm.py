@@ -1,17 +1,15 @@
-"""The algorithm as a Dask graph: which model trains on which rows, and predicts which."""
+"""The algorithm: which model trains on which rows, and predicts which."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
+from itertools import product
 
-from dask.task_spec import Task
+from dask.task_spec import DataNode, Task, TaskRef
 
 from dasksemble._core.filters import RowFilter, all_of
 from dasksemble._execution.graph import Key, refs, refs_by_name
-from dasksemble._graph.blocks import Blocks
 from dasksemble._graph.dispatch import Dispatcher
 from dasksemble._learners.requests import FitRequest
 from dasksemble._planning.plan import Plan, PlannedModel
@@ -20,93 +18,109 @@ from dasksemble._stacking.stack import stack_as_learner
 
 
 class Builder:
-    """Collects the fits that ensembles need, so that each enters the graph once."""
+    """Collects the fits that ensembles need, so that each enters the graph once.
 
-    def __init__(self, blocks: Blocks, dispatcher: Dispatcher) -> None:
-        self.blocks, self.dispatcher = blocks, dispatcher
-        self._fits: dict[PlannedModel, dict[RowFilter, FitRequest]] = defaultdict(dict)
+    Call `request` for each training set, then `add_tasks` once, then `results`.
+    """
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+        self.blocks = dispatcher.blocks
+        self._requests: dict[PlannedModel, dict[RowFilter, FitRequest]] = defaultdict(dict)
+        self._y_ranges: dict[Plan, Key] = {}
 
     def request(
-        self, plan: Plan, within: RowFilter, tests: Sequence[RowFilter], keep: bool
+        self, plan: Plan, training_set: RowFilter, tests: Sequence[RowFilter], keep_models: bool
     ) -> None:
-        """Subsemble on the rows `within`. Its final models predict `tests`, and may be kept."""
-        for member in plan.models:
-            # The fold model trains on its subset without fold v, and predicts fold v of all.
-            for fold in plan.folds[within] if member.risk_basis != "out-of-bag" else ():
-                self._fit(plan, member, fold.train, fold.name, [fold.test], False)
-            # The final model trains on the whole subset. With a holdout, it is the fold model.
-            train = all_of(within, plan.final_rows)
-            self._fit(plan, member, train, None, tests, keep)
-            if member.risk_basis == "out-of-bag":
-                out_of_bag = tuple(fold.test for fold in plan.folds[within])
-                self._fits[member][train] = replace(
-                    self._fits[member][train], out_of_bag=out_of_bag
-                )
+        """Subsemble on one training set. Its final models predict `tests`, and may be kept."""
+        folds = plan.folds[training_set]
+        final_rows = all_of(training_set, plan.final_rows)
+        for model in plan.models:
+            out_of_bag = []
+            for fold in folds:
+                if model.risk_basis == "out-of-bag":
+                    out_of_bag.append(fold.test)
+                else:
+                    # A fold model trains on its subset without fold v, and predicts fold v of all.
+                    self._need(plan, model, fold.train, [fold.test], fold_name=fold.name)
+            # The final model trains on its whole subset. With a holdout, it is the fold model.
+            self._need(plan, model, final_rows, tests, keep=keep_models, out_of_bag=out_of_bag)
 
-    def _fit(
+    def _need(
         self,
         plan: Plan,
-        member: PlannedModel,
+        model: PlannedModel,
         train: RowFilter,
-        fold: str | None,
         tests: Sequence[RowFilter],
-        keep: bool,
+        *,
+        fold_name: str | None = None,
+        keep: bool = False,
+        out_of_bag: Sequence[RowFilter] = (),
     ) -> None:
-        known = self._fits[member].get(train) or FitRequest(
-            model_name=member.name,
-            learner_name=member.learner_name,
-            subset_label=member.subset.label,
-            fold_name=fold,
-            seed=member.seed,
-            subset=member.subset.where,
+        """Note a fit. If the model is needed on these rows already, that fit does this work too."""
+        earlier = self._requests[model].get(train)
+        if earlier is not None:
+            fold_name = earlier.fold_name
+            tests = [*earlier.tests, *tests]
+            keep = keep or earlier.keep_model
+        self._requests[model][train] = FitRequest(
+            model_name=model.name,
+            learner_name=model.learner_name,
+            subset_label=model.subset.label,
+            fold_name=fold_name,
+            seed=model.seed,
+            subset=model.subset.rows,
             train=train,
+            tests=tuple(dict.fromkeys(tests)),
+            out_of_bag=tuple(out_of_bag),
+            keep_model=keep,
             bounds=plan.bounds,
             may_fail=plan.may_fail,
         )
-        tests = tuple(dict.fromkeys([*known.tests, *tests]))
-        self._fits[member][train] = replace(known, tests=tests, keep_model=known.keep_model or keep)
 
-    def emit(self, plan: Plan) -> None:
-        """Add the tasks for everything that was requested of a plan."""
-        direct = {}
-        for member in plan.models:
-            fits = list(self._fits[member].values())
-            if member.nested is None:
-                direct[member] = fits
-                continue
-            # A nested ensemble is the same algorithm again, once on each training set.
-            for fit in fits:
-                self.request(member.nested, fit.train, fit.tests, fit.keep_model)
-            self.emit(member.nested)
-            for fit in fits:
-                key = self.combine(member.nested, fit.train, fit.tests, stack_as_learner, fit)
-                self.dispatcher.key_of[member, fit.train] = key
-        self.dispatcher.add(direct)
+    def add_tasks(self, plan: Plan) -> None:
+        """Add the tasks for all that has been requested of a plan."""
+        work = {}
+        for model in plan.models:
+            requests = list(self._requests[model].values())
+            if model.nested is None:
+                work[model] = requests
+            else:
+                self._add_nested(model, model.nested, requests)
+        self.dispatcher.add(work)
+        if plan.bounds is not None:
+            self._y_ranges[plan] = self.blocks.y_ranges(list(plan.folds))
 
-    def combine(
-        self,
-        plan: Plan,
-        within: RowFilter,
-        tests: Sequence[RowFilter],
-        function: Callable[..., Any],
-        *extra: object,
-    ) -> Key:
-        """The task that fits the metalearner: `_level_one.combine`, or a function around it."""
-        blocks = self.blocks
-        trains = [all_of(within, plan.final_rows), *(fold.train for fold in plan.folds[within])]
-        results = [self.dispatcher.key_of.get((m, train)) for m in plan.models for train in trains]
-        rows_of = blocks.test if plan.ensemble.passthrough else blocks.targets
-        test_sets = {fold.test: rows_of(fold.test) for fold in plan.folds[within]}
-        test_sets |= {test: (blocks.test if plan.tree else rows_of)(test) for test in tests}
-        inputs = Task(
+    def _add_nested(self, model: PlannedModel, plan: Plan, requests: Sequence[FitRequest]) -> None:
+        """A nested ensemble is the same algorithm again, once on each training set."""
+        for request in requests:
+            self.request(plan, request.train, request.tests, request.keep_model)
+        self.add_tasks(plan)
+        for request in requests:
+            results = self.results(plan, request.train, request.tests)
+            key = self.blocks.graph.add("metalearner", stack_as_learner, results, request)
+            self.dispatcher.key_of[model, request.train] = key
+
+    def results(self, plan: Plan, training_set: RowFilter, tests: Sequence[RowFilter]) -> Task:
+        """An argument that becomes the `EnsembleResults` of one earlier `request`."""
+        blocks, key_of = self.blocks, self.dispatcher.key_of
+        folds = plan.folds[training_set]
+        trains = [all_of(training_set, plan.final_rows), *(fold.train for fold in folds)]
+        fits = [key_of[fit] for fit in product(plan.models, trains) if fit in key_of]
+
+        # Features go to the metalearner only to be passed through, or to route new rows to leaves.
+        of_level_one = blocks.test if plan.ensemble.passthrough else blocks.targets
+        of_new_rows = blocks.test if plan.tree is not None else of_level_one
+        test_sets = {fold.test: of_level_one(fold.test) for fold in folds}
+        test_sets |= {test: of_new_rows(test) for test in tests}
+        return Task(
             None,
             EnsembleResults,
-            blocks.graph.shared("plan", plan),
-            within,
-            self.dispatcher.settings,
-            blocks.census.schema,
-            plan.y_ranges.get(within),
-            refs([key for key in dict.fromkeys(results) if key]),
-            refs_by_name(test_sets),
+            plan=blocks.graph.shared("plan", plan),
+            training_set=DataNode(None, training_set),
+            settings=self.dispatcher.settings,
+            schema=blocks.census.schema,
+            y_ranges=TaskRef(self._y_ranges[plan]) if plan in self._y_ranges else None,
+            task_results=refs(dict.fromkeys(fits)),
+            test_sets=refs_by_name(test_sets),
         )
-        return blocks.graph.add("metalearner", function, inputs, *extra)

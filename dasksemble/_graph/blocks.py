@@ -1,219 +1,283 @@
-"""Tasks that deliver rows: labelled chunks, whole subsets, and the rows that models predict."""
+"""Tasks that deliver labelled rows: chunks, whole subsets, and the rows that models predict."""
 
 from __future__ import annotations
 
 import math
-import os
-import shutil
-import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias, cast
 
-import dask
 import numpy as np
-from dask.task_spec import DataNode, Task, TaskRef
+from dask.task_spec import DataNode, TaskRef
 
-from dasksemble._core.arrays import positions_by_code
-from dasksemble._core.filters import RowFilter
+from dasksemble._core.arrays import positions_by_code, slices
+from dasksemble._core.filters import ALL_ROWS, RowFilter
+from dasksemble._core.outcomes import widest
 from dasksemble._core.rows import Rows
-from dasksemble._data.collections import shuffle
-from dasksemble._data.table import Table
+from dasksemble._core.types import Bounds
+from dasksemble._data.census import PARTITION, needs_all_features
+from dasksemble._data.collections import shuffle_by_subset
+from dasksemble._data.lazy_table import LazyTable
+from dasksemble._data.table import MemoryTable, Table
 from dasksemble._execution.graph import Graph, Key, TaskGraph, refs
-from dasksemble._graph import movers
-from dasksemble._planning.labels import Layout, label
-from dasksemble._planning.subsets import Subset
+from dasksemble._graph.movers import (
+    ScratchFiles,
+    as_messages,
+    end_of_writing,
+    level_dtypes,
+    pack,
+    scratch_folder,
+    unpack,
+)
+from dasksemble._planning.labelling import Labeller, chunk_positions
+from dasksemble._planning.labels import Labels
+from dasksemble._planning.plan import Subset
 
 _CHUNK_BYTES = 2**26  # in-memory data is cut into chunks of at most this size
 _SMALL_BYTES = 2**20  # cutting less data than this is quicker than scheduling it
 
 
-class Blocks(ExitStack):
-    """A graph under construction. Leaving the context removes its scratch files."""
+class Blocks(ABC):
+    """Adds those tasks to a new graph as they are asked for, each one once."""
 
-    def __init__(self, table: Table, layout: Layout, features: bool = True) -> None:
-        super().__init__()
-        self.table, self.layout, self.scheduler = table, layout, table.scheduler
-        self.graph, self.census, self.labels = TaskGraph(), layout.census, layout
-        self._features = features
-        self._subsets: dict[str, list[Key]] = {}
-        self._targets: dict[RowFilter, Key] = {}
+    def __init__(self, table: Table, labels: Labels, keep_features: bool) -> None:
+        self.graph = TaskGraph()
+        self.scheduler = table.scheduler
+        self.labels = labels
+        self.census = labels.census
+        self.is_small = self.census.n_rows * self.census.row_bytes < _SMALL_BYTES
+        self._labeller = Labeller(labels, keep_features)
+        self._by_code: dict[str | None, list[Key]] = {}
+        self._unions: dict[Subset, Key] = {}
         self._tests: dict[RowFilter, Key] = {}
-        self._barriers: dict[Key, list[Key]] = {}
-        self._sample = self.graph.new_key("level_one_sample")
-
-    @cached_property
-    def _memory(self) -> Rows:
-        assert self.table.memory is not None
-        (place,) = self.layout.places()
-        return label(self.table.memory, place, self.layout.rules(self._features))
-
-    def _cut(self, group: str, method: Callable[..., Rows], argument: Any) -> Key:
-        """Some in-memory rows. A worker elsewhere is sent these alone, not the whole table."""
-        if self.scheduler.shares_memory and not self.is_small:
-            return self.graph.add(group, method, self._memory, argument)
-        return self.graph.constant(group, method(self._memory, argument))
+        self._targets: dict[RowFilter, Key] = {}
 
     @property
-    def n_chunks(self) -> int:
-        census = self.layout.census
-        if self.table.memory is None:
-            return len(census.lengths)
-        slots = 1 if self.is_small else self.scheduler.slots
-        return slots * math.ceil(census.n_rows * census.row_bytes / _CHUNK_BYTES / slots)
-
-    @property
-    def is_small(self) -> bool:
-        return self.layout.census.n_rows * self.layout.census.row_bytes < _SMALL_BYTES
+    @abstractmethod
+    def n_chunks(self) -> int: ...
 
     @cached_property
     def chunks(self) -> list[Key]:
-        """The labelled rows, in input order."""
-        census = self.layout.census
-        if self.table.memory is not None:
-            edges = np.linspace(0, census.n_rows, self.n_chunks + 1).astype(int)
-            return [self._cut("chunk", Rows.take, cut) for cut in map(slice, edges, edges[1:])]
-        graph, keys = self.table.lazy_chunks(self._features or census.reader.needs_features)
-        self.graph.nodes.update(graph)
-        rules = TaskRef(self.graph.constant("layout", self.layout.rules(self._features)))
-        return [
-            self.graph.add("label", label, TaskRef(key), place, rules)
-            for key, place, n in zip(keys, self.layout.places(), census.lengths, strict=True)
-            if n
-        ]
+        """The rows in input order."""
+        return self._add_chunks()
 
     def subset(self, subset: Subset) -> Key:
-        """The rows whose label in `column` is one of `codes`; for None, all rows."""
-        column, codes = subset.column, subset.codes
-        name = column or ""
-        if name not in self._subsets:
-            self._subsets[name] = self._move(column) if column else [self._whole()]
-        keys = [self._subsets[name][code] for code in codes]
-        if len(keys) > 1 and (union := repr((name, codes))) not in self._subsets:
-            self._subsets[union] = [self.graph.add("subset", _merge, refs(keys))]
-        return keys[0] if len(keys) == 1 else self._subsets[union][0]
+        """The rows of one subset, in input order."""
+        column = subset.column
+        if column not in self._by_code:
+            self._by_code[column] = [self._add_whole()] if column is None else self._regroup(column)
+        keys = [self._by_code[column][code] for code in subset.codes]
+        if len(keys) == 1:
+            return keys[0]
+        if subset not in self._unions:
+            self._unions[subset] = self.graph.add("subset", _union, refs(keys))
+        return self._unions[subset]
 
-    def _whole(self) -> Key:
-        if self.table.memory is not None:
-            return self.graph.constant("subset", self._memory)
-        return self.graph.add("subset", Rows.concat, refs(self.chunks))
-
-    def _move(self, column: str) -> list[Key]:
-        size = self.layout.n_codes[column]
-        if self.table.memory is not None:
-            members = positions_by_code(self._memory.columns[column], size)
-            return [self._cut("subset", Rows.take, index) for index in members]
-        if column == "partition":
-            return self.chunks
-        dtypes = movers.level_dtypes(self.table.X, self.layout.census.schema.categories)
-        levels = TaskRef(self.graph.constant("levels", dtypes))
-        if self.scheduler.client is not None:
-            packed = [
-                self.graph.add("pack", movers.pack, TaskRef(key), column, size, i)
-                for i, key in enumerate(self.chunks)
-            ]
-            pieces = {key: self.graph.nodes[key] for key in packed}
-            graph, keys = shuffle(pieces, movers.messages([], 0), size)
-            self.graph.nodes.update(graph)
-            return [self.graph.add("subset", movers.unpack, TaskRef(key), levels) for key in keys]
-        prefix = os.path.join(self._scratch, str(len(self._barriers)))
-        written = [
-            self.graph.add(
-                "spill", movers.write_scratch, TaskRef(key), column, size, f"{prefix}-{i}"
-            )
-            for i, key in enumerate(self.chunks)
-        ]
-        barrier = self.graph.constant("barrier", None)
-        self._barriers[barrier] = written
-        source = (prefix, len(written), TaskRef(barrier), levels)
-        return [self.graph.add("subset", movers.read_scratch, j, *source) for j in range(size)]
-
-    @cached_property
-    def _scratch(self) -> str:
-        parent = dask.config.get("temporary-directory", None)
-        if parent:
-            os.makedirs(parent, exist_ok=True)
-        folder = tempfile.mkdtemp(prefix="dasksemble-", dir=parent)
-        self.callback(_remove, folder)
-        return folder
-
-    def test(self, where: RowFilter) -> Key:
+    def test(self, test: RowFilter) -> Key:
         """The rows, from all subsets, that pass a filter. Together they must fit one task."""
-        if where not in self._tests:
-            if self.table.memory is not None:
-                in_place = self.scheduler.shares_memory and not self.is_small
-                key = self._cut(
-                    "level_one_rows", Rows.where_deferred if in_place else Rows.where, where
-                )
-            else:
-                key = self.graph.add("level_one_rows", Rows.where, TaskRef(self._sample), where)
-            self._tests[where] = key
-        return self._tests[where]
+        if test not in self._tests:
+            self._tests[test] = self._add_test(test)
+        return self._tests[test]
 
-    def targets(self, where: RowFilter) -> Key:
+    def targets(self, test: RowFilter) -> Key:
         """The same rows as `test`, without their features."""
-        if where not in self._targets:
-            node = self.graph.nodes[key := self.test(where)]
+        if test not in self._targets:
+            rows = self.test(test)
+            node = self.graph.nodes[rows]
             if isinstance(node, DataNode):
-                self._targets[where] = self.graph.constant(
-                    "level_one_targets", node.value.targets()
-                )
+                key = self.graph.constant("level_one_targets", node.value.targets())
             else:
-                self._targets[where] = self.graph.add(
-                    "level_one_targets", Rows.targets, TaskRef(key)
-                )
-        return self._targets[where]
+                key = self.graph.add("level_one_targets", Rows.targets, TaskRef(rows))
+            self._targets[test] = key
+        return self._targets[test]
+
+    def y_ranges(self, filters: Sequence[RowFilter]) -> Key:
+        """A dict of the least and the greatest y among the rows of each filter."""
+        if list(filters) == [ALL_ROWS]:
+            return self.graph.constant("range", {ALL_ROWS: self.census.y_range})
+        shared = TaskRef(self.graph.constant("filters", list(filters)))
+        by_chunk = [self.graph.add("range", _y_ranges, key, shared) for key in self._y_sources()]
+        return self.graph.add("range", _merge_y_ranges, refs(by_chunk))
 
     def finish(self) -> Graph:
         """The graph, once every subset and test set has been asked for."""
-        if self._tests and self.table.memory is None:
-            filters = TaskRef(self.graph.constant("filters", list(self._tests)))
-            pieces = [
-                self.graph.add("sample", _sample, TaskRef(key), filters) for key in self.chunks
-            ]
-            self.graph.nodes[self._sample] = Task(self._sample, Rows.concat, refs(pieces))
-        for barrier, written in self._barriers.items():
-            # With the test rows ready first, a subset is fitted and freed before the next is read.
-            self.graph.nodes[barrier] = Task(
-                barrier, movers.end_of_writing, refs([*written, *self._tests.values()])
-            )
         return self.graph.nodes
 
-    def y_ranges(self, filters: Sequence[RowFilter]) -> list[tuple[float, float]]:
-        """The least and greatest y among the rows of each filter."""
-        if self.table.memory is not None:
-            by_chunk = [_y_ranges(self._memory, filters)]
+    @abstractmethod
+    def _add_chunks(self) -> list[Key]: ...
+
+    @abstractmethod
+    def _add_whole(self) -> Key: ...
+
+    @abstractmethod
+    def _regroup(self, column: str) -> list[Key]:
+        """One task for each code of a label column, which gives the rows that have it."""
+
+    @abstractmethod
+    def _add_test(self, test: RowFilter) -> Key: ...
+
+    @abstractmethod
+    def _y_sources(self) -> list[TaskRef]:
+        """Tasks that together give every row, with or without its features."""
+
+
+class MemoryBlocks(Blocks):
+    """For a table in this process, which is labelled here and then."""
+
+    def __init__(self, table: MemoryTable, labels: Labels, keep_features: bool) -> None:
+        super().__init__(table, labels, keep_features)
+        (position,) = chunk_positions(labels)
+        self.rows = self._labeller.label(table.rows, position)
+        # Otherwise rows are cut right away, so a worker elsewhere is sent only those that it needs.
+        self._cuts_in_tasks = self.scheduler.shares_memory and not self.is_small
+
+    @property
+    def n_chunks(self) -> int:
+        slots = 1 if self.is_small else self.scheduler.slots
+        return slots * math.ceil(self.census.n_rows * self.census.row_bytes / _CHUNK_BYTES / slots)
+
+    def _cut(self, name: str, method: Callable[[Rows, Any], Rows], argument: object) -> Key:
+        if self._cuts_in_tasks:
+            return self.graph.add(name, method, self.rows, argument)
+        return self.graph.constant(name, method(self.rows, argument))
+
+    def _add_chunks(self) -> list[Key]:
+        return [
+            self._cut("chunk", Rows.take, rows) for rows in slices(len(self.rows), self.n_chunks)
+        ]
+
+    def _add_whole(self) -> Key:
+        return self.graph.constant("subset", self.rows)
+
+    def _regroup(self, column: str) -> list[Key]:
+        by_code = positions_by_code(self.rows.columns[column], self.labels.n_codes[column])
+        return [self._cut("subset", Rows.take, index) for index in by_code]
+
+    def _add_test(self, test: RowFilter) -> Key:
+        method = Rows.where_deferred if self._cuts_in_tasks else Rows.where
+        return self._cut("level_one_rows", method, test)
+
+    def _y_sources(self) -> list[TaskRef]:
+        return [TaskRef(self.graph.constant("targets", self.rows.targets()))]
+
+
+class LazyBlocks(Blocks):
+    """For a lazy table, whose chunks are each labelled by a task.
+
+    Parameters
+    ----------
+    cleanup : removes any scratch files when it closes.
+    """
+
+    def __init__(
+        self, table: LazyTable, labels: Labels, keep_features: bool, cleanup: ExitStack
+    ) -> None:
+        super().__init__(table, labels, keep_features)
+        self._table = table
+        self._cleanup = cleanup
+        self._all_test_rows = self.graph.new_key("level_one_sample")
+        self._barriers: dict[Key, list[Key]] = {}  # each waits for the writing of some files
+
+    @property
+    def n_chunks(self) -> int:
+        return len(self.census.chunk_lengths)
+
+    def finish(self) -> Graph:
+        if self._tests:
+            # One pass collects the rows of all test sets, and each is then cut from those.
+            filters = TaskRef(self.graph.constant("filters", list(self._tests)))
+            pieces = [self.graph.add("sample", _any_of, TaskRef(k), filters) for k in self.chunks]
+            self.graph.define(self._all_test_rows, Rows.concat, refs(pieces))
+        for barrier, written in self._barriers.items():
+            # With the test rows ready first, a subset is fitted and freed before the next is read.
+            self.graph.define(barrier, end_of_writing, refs([*written, *self._tests.values()]))
+        return self.graph.nodes
+
+    def _add_chunks(self) -> list[Key]:
+        census, label = self.census, Labeller.check_and_label
+        all_features = self._labeller.keep_features or needs_all_features(
+            census.stratifier, census.fingerprinter
+        )
+        keys = self._table.add_chunks(self.graph, all_features)
+        labeller = self.graph.shared("labels", self._labeller)
+        return [
+            self.graph.add("label", label, labeller, TaskRef(key), position)
+            for key, position in zip(keys, chunk_positions(self.labels), strict=True)
+            if census.chunk_lengths[position.number]
+        ]
+
+    def _add_whole(self) -> Key:
+        return self.graph.add("subset", Rows.concat, refs(self.chunks))
+
+    def _regroup(self, column: str) -> list[Key]:
+        if column == PARTITION:
+            return self.chunks
+        dtypes = level_dtypes(self._table.X, self.census.schema.categories)
+        levels = TaskRef(self.graph.constant("levels", dtypes))
+        move = self._through_files if self.scheduler.client is None else self._peer_to_peer
+        return move(column, self.labels.n_codes[column], levels)
+
+    def _peer_to_peer(self, column: str, n_subsets: int, levels: TaskRef) -> list[Key]:
+        packed = [
+            self.graph.add("pack", pack, TaskRef(key), column, n_subsets, number)
+            for number, key in enumerate(self.chunks)
+        ]
+        tasks = {key: self.graph.nodes[key] for key in packed}
+        shuffle, keys = shuffle_by_subset(tasks, as_messages([], 0), n_subsets)
+        self.graph.nodes.update(shuffle)
+        return [self.graph.add("subset", unpack, TaskRef(key), levels) for key in keys]
+
+    def _through_files(self, column: str, n_subsets: int, levels: TaskRef) -> list[Key]:
+        folder = self._cleanup.enter_context(scratch_folder())
+        files = ScratchFiles(folder, n_chunks=len(self.chunks), n_subsets=n_subsets)
+        barrier = self.graph.new_key("barrier")
+        self._barriers[barrier] = [
+            self.graph.add("spill", ScratchFiles.write, files, number, TaskRef(key), column)
+            for number, key in enumerate(self.chunks)
+        ]
+        return [
+            self.graph.add("subset", ScratchFiles.read, files, code, levels, TaskRef(barrier))
+            for code in range(n_subsets)
+        ]
+
+    def _add_test(self, test: RowFilter) -> Key:
+        return self.graph.add("level_one_rows", Rows.where, TaskRef(self._all_test_rows), test)
+
+    def _y_sources(self) -> list[TaskRef]:
+        return [TaskRef(key) for key in self.chunks]
+
+
+@contextmanager
+def open_blocks(table: Table, labels: Labels, keep_features: bool = True) -> Iterator[Blocks]:
+    """The graph can run for as long as the context lasts."""
+    with ExitStack() as cleanup:
+        if isinstance(table, MemoryTable):
+            yield MemoryBlocks(table, labels, keep_features)
         else:
-            shared = TaskRef(self.graph.constant("filters", list(filters)))
-            keys = [self.graph.add("range", _y_ranges, TaskRef(key), shared) for key in self.chunks]
-            by_chunk = list(self.scheduler.run(self.graph.nodes, keys).values())
-        lows, highs = np.min(by_chunk, axis=0)[:, 0], np.max(by_chunk, axis=0)[:, 1]
-        return list(zip(lows.tolist(), highs.tolist(), strict=True))
-
-    def gather(self, where: RowFilter = ()) -> Rows:
-        """Bring rows to this process."""
-        if self.table.memory is not None:
-            return self._memory.where(where)
-        key = self.test(where)
-        return self.scheduler.run(self.finish(), [key])[key]
+            yield LazyBlocks(cast(LazyTable, table), labels, keep_features, cleanup)
 
 
-def _sample(rows: Rows, filters: Sequence[RowFilter]) -> Rows:
+def _any_of(rows: Rows, filters: Sequence[RowFilter]) -> Rows:
     return rows.where(*filters)
 
 
-def _y_ranges(rows: Rows, filters: Sequence[RowFilter]) -> list[tuple[float, float]]:
-    targets = (rows.y[rows.matches(where)] for where in filters)
-    return [(y.min(initial=np.inf), y.max(initial=-np.inf)) for y in targets]
-
-
-def _merge(subsets: Sequence[Rows]) -> Rows:
+def _union(subsets: Sequence[Rows]) -> Rows:
     rows = Rows.concat(subsets)
     return rows.take(np.argsort(rows.columns["row"], kind="stable"))
 
 
-def _remove(folder: str) -> None:
-    # After Ctrl-C, tasks may still be running. Under a new name they can't add files.
-    os.rename(folder, folder + "-done")
-    shutil.rmtree(folder + "-done")
+_Ranges: TypeAlias = dict[RowFilter, Bounds | None]
+
+
+def _y_ranges(rows: Rows, filters: Sequence[RowFilter]) -> _Ranges:
+    ranges: _Ranges = {}
+    for row_filter in filters:
+        y = rows.y[rows.matches(row_filter)]
+        ranges[row_filter] = (float(y.min()), float(y.max())) if len(y) else None
+    return ranges
+
+
+def _merge_y_ranges(by_chunk: Sequence[_Ranges]) -> _Ranges:
+    return {rows: widest(ranges[rows] for ranges in by_chunk) for rows in by_chunk[0]}

@@ -6,10 +6,9 @@ import math
 
 from dasksemble._core import limits
 from dasksemble._data.census import Census
-from dasksemble._data.table import Table
-from dasksemble._planning.plan import PlannedModel
-
-_NEGLIGIBLE_BYTES = 2**28  # any machine has this much, and asking for its memory takes time
+from dasksemble._data.lazy_table import LazyTable
+from dasksemble._data.table import MemoryTable, Table
+from dasksemble._planning.plan import Plan, PlannedModel
 
 
 def fit_bytes(model: PlannedModel, census: Census) -> float:
@@ -20,10 +19,10 @@ def fit_bytes(model: PlannedModel, census: Census) -> float:
 def check_fit_memory(model: PlannedModel, census: Census, table: Table) -> None:
     scheduler = table.scheduler
     need = fit_bytes(model, census)
-    if need < _NEGLIGIBLE_BYTES and scheduler.client is None:
+    if need < limits.NEGLIGIBLE_BYTES and scheduler.client is None:
         return
     subset_bytes = model.subset.n_rows * census.row_bytes
-    is_held_already = table.memory is not None and scheduler.shares_memory
+    is_held_already = isinstance(table, MemoryTable) and scheduler.shares_memory
     extra = need - subset_bytes if is_held_already else need
     available = scheduler.memory()
     if extra <= available:
@@ -40,3 +39,20 @@ def check_fit_memory(model: PlannedModel, census: Census, table: Table) -> None:
         f"{limits.size(need)}, but a worker has {limits.size(available)}. {fix}, or give "
         "the workers more memory."
     )
+
+
+def check_level_one_memory(plan: Plan, census: Census, table: Table) -> None:
+    """One task gathers the features of a lazy table's level-one rows, and others split them."""
+    n_rows = plan.expected_level_one_rows
+    need = 2 * n_rows * census.row_bytes
+    if isinstance(table, LazyTable) and need > limits.NEGLIGIBLE_BYTES:
+        available = table.scheduler.memory()
+        if need > available:
+            raise MemoryError(
+                f"The {n_rows:,} rows that fold models predict need about {limits.size(need)}, but "
+                f"a worker has {limits.size(available)}. Set level_one_rows="
+                f"{int(n_rows * available / need / 2)} or less."
+            )
+    for model in plan.models:
+        if model.nested is not None:
+            check_level_one_memory(model.nested, census, table)

@@ -1,11 +1,20 @@
-"""Task functions that regroup rows from chunks into subsets: through files, or as messages."""
+"""Move rows from chunks into subsets: through scratch files, or as messages between workers.
+
+Either way, each chunk is cut into one pickled piece for each subset.
+"""
 
 from __future__ import annotations
 
+import os
 import pickle
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any
+import shutil
+import tempfile
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
+import dask
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -13,31 +22,65 @@ import pyarrow as pa
 from dasksemble._core.arrays import as_matrix, positions_by_code
 from dasksemble._core.rows import Rows
 from dasksemble._core.schema import has_columns
+from dasksemble._core.types import LazyCollection
 
-Dtypes = dict[Hashable, Any]
+Dtypes: TypeAlias = Mapping[Hashable, pd.CategoricalDtype | pd.ArrowDtype]
+
+_OFFSET_BYTES = 8
 
 
-def _pieces(rows: Rows, column: str, size: int) -> Iterator[bytes]:
-    """The rows of each subset, pickled; no bytes for a subset with no rows."""
+class _Piece(NamedTuple):
+    """Some rows. With `names`, they hold a matrix that stands for a frame with those columns."""
+
+    rows: Rows
+    names: list[Hashable] | None
+
+    def restored(self) -> Rows:
+        if self.names is None:
+            return self.rows
+        frame = pd.DataFrame(self.rows.X, columns=pd.Index(self.names), copy=False)
+        return self.rows.with_features(frame)
+
+
+def _cut(rows: Rows, column: str, n_subsets: int) -> Iterator[bytes]:
+    """The pickled piece of each subset; no bytes for a subset with no rows."""
     names = None
     if isinstance(rows.X, pd.DataFrame):
-        X = _without_levels(rows.X)
         # There are chunks x subsets pieces, and each block of a frame is slow to cut and pickle.
-        if X.dtypes.nunique() == 1 and (matrix := as_matrix(X)) is not None:
-            names, rows = list(X.columns), Rows(np.ascontiguousarray(matrix), rows.columns)
+        frame = _without_levels(rows.X)
+        matrix = as_matrix(frame) if frame.dtypes.nunique() == 1 else None
+        if matrix is None:
+            rows = rows.with_features(frame.copy())  # a copy has one block per dtype
         else:
-            rows = Rows(X.copy(), rows.columns)  # one block per dtype
-    for index in positions_by_code(rows.columns[column], size):
-        yield pickle.dumps((rows.take(index), names), protocol=5) if len(index) else b""
+            rows, names = rows.with_features(np.ascontiguousarray(matrix)), list(frame.columns)
+    for index in positions_by_code(rows.columns[column], n_subsets):
+        yield pickle.dumps(_Piece(rows.take(index), names), protocol=5) if len(index) else b""
 
 
-def level_dtypes(X: Any, categories: Dtypes) -> Dtypes:
+def _join(pickled: Iterable[bytes], levels: Dtypes) -> Rows:
+    """One subset from its pieces."""
+    pieces: list[_Piece] = [pickle.loads(each) for each in pickled if len(each)]
+    if not pieces:
+        raise ValueError("A subset has no rows. Use fewer subsets.")
+    if all(piece.names is not None for piece in pieces):  # matrices are quicker to join
+        rows = _Piece(Rows.concat([piece.rows for piece in pieces]), pieces[0].names).restored()
+    else:
+        rows = Rows.concat([piece.restored() for piece in pieces])
+    for name, dtype in levels.items():
+        if isinstance(dtype, pd.CategoricalDtype):
+            rows.X[name] = pd.Categorical.from_codes(rows.X[name], dtype=dtype)
+        elif name in rows.X:
+            rows.X[name] = rows.X[name].astype(dtype)
+    return rows
+
+
+def level_dtypes(X: LazyCollection, categories: Dtypes) -> Dtypes:
     """The dtypes that hold a list of levels: the categoricals, and Arrow's dictionaries."""
     dtypes = X.dtypes.items() if has_columns(X) else ()
-    return {name: dtype for name, dtype in dtypes if _is_dictionary(dtype)} | categories
+    return {name: dtype for name, dtype in dtypes if _is_dictionary(dtype)} | dict(categories)
 
 
-def _is_dictionary(dtype: Any) -> bool:
+def _is_dictionary(dtype: object) -> bool:
     return isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype)
 
 
@@ -52,72 +95,83 @@ def _without_levels(X: pd.DataFrame) -> pd.DataFrame:
     return X
 
 
-def _join(pieces: Iterable[Any], levels: Dtypes) -> Rows:
-    loaded = [pickle.loads(piece) for piece in pieces if len(piece)]
-    if not loaded:
-        raise ValueError("A subset has no rows. Use fewer subsets.")
-    if all(names is not None for _, names in loaded):
-        rows = _framed(Rows.concat([piece for piece, _ in loaded]), loaded[0][1])
-    else:
-        rows = Rows.concat([_framed(*each) for each in loaded])
-    for name, dtype in levels.items():
-        if isinstance(dtype, pd.CategoricalDtype):
-            rows.X[name] = pd.Categorical.from_codes(rows.X[name], dtype=dtype)
-        elif name in rows.X:
-            rows.X[name] = rows.X[name].astype(dtype)
-    return rows
+# With no cluster: through files.
 
 
-def _framed(rows: Rows, names: list[Any] | None) -> Rows:
-    if not names:
-        return rows
-    return Rows(pd.DataFrame(rows.X, columns=pd.Index(names), copy=False), rows.columns)
-
-
-def write_scratch(rows: Rows, column: str, size: int, path: str) -> None:
-    """One file per chunk: the offset of each subset's piece, then the pieces."""
+@contextmanager
+def scratch_folder() -> Iterator[str]:
+    """A private folder under Dask's temporary-directory."""
+    parent = dask.config.get("temporary-directory", None)
+    if parent:
+        os.makedirs(parent, exist_ok=True)
+    folder = tempfile.mkdtemp(prefix="dasksemble-", dir=parent)
     try:
-        with open(path, "xb") as file:
-            offsets = [file.seek(8 * (size + 1))]
-            for piece in _pieces(rows, column, size):
-                offsets.append(offsets[-1] + file.write(piece))
-            file.seek(0)
-            file.write(np.array(offsets, dtype=np.int64).tobytes())
-    except OSError as error:
-        raise OSError(
-            error.errno,
-            f"Could not write the scratch file {path}: {error.strerror}. Random subsets need as "
-            "much space as the data. Point Dask's temporary-directory at a larger disk, or use "
-            'subsets="partitions".',
-        ) from error
+        yield folder
+    finally:
+        # After Ctrl-C, tasks may still be running. Under a new name they can't add files.
+        os.rename(folder, f"{folder}-done")
+        shutil.rmtree(f"{folder}-done")
 
 
-def read_scratch(subset: int, prefix: str, count: int, _barrier: None, levels: Dtypes) -> Rows:
-    return _join((_read_piece(f"{prefix}-{number}", subset) for number in range(count)), levels)
+@dataclass(frozen=True)
+class ScratchFiles:
+    """One file for each chunk: where each subset's piece starts and ends, then the pieces."""
+
+    folder: str
+    n_chunks: int
+    n_subsets: int
+
+    def write(self, chunk: int, rows: Rows, column: str) -> None:
+        path = self._path(chunk)
+        try:
+            with open(path, "xb") as file:
+                offsets = [file.seek(_OFFSET_BYTES * (self.n_subsets + 1))]
+                for piece in _cut(rows, column, self.n_subsets):
+                    file.write(piece)
+                    offsets.append(offsets[-1] + len(piece))
+                file.seek(0)
+                file.write(np.array(offsets, dtype=np.int64).tobytes())
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"Could not write the scratch file {path}: {error.strerror}. Random subsets need "
+                "as much space as the data. Point Dask's temporary-directory at a larger disk, or "
+                'use subsets="partitions".',
+            ) from error
+
+    def read(self, subset: int, levels: Dtypes, _written: None) -> Rows:
+        """The last argument makes the task wait for `end_of_writing`."""
+        return _join((self._read_piece(chunk, subset) for chunk in range(self.n_chunks)), levels)
+
+    def _read_piece(self, chunk: int, subset: int) -> bytes:
+        with open(self._path(chunk), "rb") as file:
+            file.seek(_OFFSET_BYTES * subset)
+            start, stop = np.frombuffer(file.read(2 * _OFFSET_BYTES), dtype=np.int64)
+            file.seek(start)
+            return file.read(stop - start)
+
+    def _path(self, chunk: int) -> str:
+        return os.path.join(self.folder, str(chunk))
 
 
-def _read_piece(path: str, subset: int) -> bytes:
-    with open(path, "rb") as file:
-        file.seek(8 * subset)
-        start, stop = np.frombuffer(file.read(16), dtype=np.int64)
-        file.seek(start)
-        return file.read(stop - start)
-
-
-def end_of_writing(_written: Any) -> None:
+def end_of_writing(_awaited: object) -> None:
     pa.default_memory_pool().release_unused()  # what reading Parquet left behind
 
 
-def messages(pieces: Sequence[bytes], number: int) -> pd.DataFrame:
-    """One row per subset, so that Dask's frame shuffle can carry any kind of X."""
+# On a cluster: as the rows of a frame, so that Dask's shuffle can carry any kind of X.
+
+
+def as_messages(pieces: Sequence[bytes], chunk: int) -> pd.DataFrame:
+    """One row for each subset."""
     payload = pd.arrays.ArrowExtensionArray(pa.array(pieces, pa.large_binary()))
-    return pd.DataFrame({"subset": np.arange(len(pieces)), "chunk": number, "rows": payload})
+    return pd.DataFrame({"subset": np.arange(len(pieces)), "chunk": chunk, "rows": payload})
 
 
-def pack(rows: Rows, column: str, size: int, number: int) -> pd.DataFrame:
-    return messages(list(_pieces(rows, column, size)), number)
+def pack(rows: Rows, column: str, n_subsets: int, chunk: int) -> pd.DataFrame:
+    return as_messages(list(_cut(rows, column, n_subsets)), chunk)
 
 
-def unpack(frame: pd.DataFrame, levels: Dtypes) -> Rows:
-    payload = pa.array(frame["rows"].array)
-    return _join([payload[i].as_buffer() for i in np.argsort(frame["chunk"].to_numpy())], levels)
+def unpack(messages: pd.DataFrame, levels: Dtypes) -> Rows:
+    payload = pa.array(messages["rows"].array)
+    in_chunk_order = np.argsort(messages["chunk"].to_numpy())
+    return _join([payload[number].as_buffer() for number in in_chunk_order], levels)

@@ -15,15 +15,32 @@ from dasksemble._core.filters import columns_of
 from dasksemble._core.models import Model
 from dasksemble._core.types import Estimator
 from dasksemble._data.census import Census
-from dasksemble._execution.checkpoint import Store
 from dasksemble._execution.digest import digest
 from dasksemble._execution.graph import Key
+from dasksemble._execution.store import Store
 from dasksemble._graph.dispatch import FitTask
 from dasksemble._learners.inspection import needs_calibration, parts_of, unfitted_copy
 from dasksemble._learners.requests import FitRequest, FitResult, FitResults, FitSettings
 from dasksemble._learners.sample_weights import hides_weights
 from dasksemble._learners.seeding import other_seed_names
-from dasksemble._planning.labels import Layout
+from dasksemble._planning.labels import Labels
+from dasksemble._planning.planner import Remember
+
+
+def remembering(store: Store | None, census: Census) -> Remember:
+    """With a checkpoint, a choice is the one that the first fit on this data made."""
+
+    def remember(choice: int, name: tuple[object, ...]) -> int:
+        if store is None:
+            return choice
+        key = digest(census.digest, *name)
+        earlier = store.load(key)
+        if earlier is not None:
+            return earlier
+        store.save(key, choice)
+        return choice
+
+    return remember
 
 
 class Resume:
@@ -33,11 +50,11 @@ class Resume:
         self,
         store: Store,
         tasks: Mapping[Key, FitTask],
-        census: Census,
-        labels: Layout,
+        labels: Labels,
         settings: FitSettings,
     ) -> None:
         self.store = store
+        census = labels.census
         data = _data_digest(census, settings)
         columns = _column_digests(labels)
         distinct = {id(task.learner): task.learner for task in tasks.values()}
@@ -104,16 +121,19 @@ def _data_digest(census: Census, settings: FitSettings) -> str:
     """The rows with their strata, and the settings that change what learners do with them."""
     config = settings.sklearn_config
     options = config["enable_metadata_routing"], config["transform_output"]
-    return digest(census.digest, list(census.strata.levels), dict(census.reader.derived), options)
+    return digest(
+        census.digest, list(census.strata.levels), dict(census.stratifier.routers), options
+    )
 
 
-def _column_digests(labels: Layout) -> dict[str, str]:
+def _column_digests(labels: Labels) -> dict[str, str]:
     """What each label column means, whatever other columns a longer library adds."""
-    columns = {name: digest(codes) for name, codes in labels.by_row.items()}
-    columns |= {name: digest(draw) for name, draw in labels.hashed.items()}
-    for deal in labels.deals:
-        meaning = digest(deal.seed, deal.n_subsets, deal.cv, deal.splits_groups)
-        columns.update({name: meaning for name in (deal.subset, deal.fold) if name})
+    columns = {name: digest(codes) for name, codes in labels.listed.items()}
+    columns |= {name: digest(tuple(sample)) for name, sample in labels.hashed.items()}
+    for each in labels.round_robins:
+        folds = each.n_folds if each.holdout_share is None else each.holdout_share
+        meaning = digest(each.seed, each.n_subsets, folds, each.splits_groups)
+        columns |= dict.fromkeys(each.n_codes, meaning)
     return columns
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Hashable, Iterator, Mapping
+import warnings
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -141,3 +142,10 @@ def require_finite(prediction: np.ndarray) -> np.ndarray:
         count = np.count_nonzero(~np.isfinite(prediction))
         raise ValueError(f"{count} of its predictions are NaN or infinite")
     return prediction
+
+
+def warn_of_dropped(errors: Iterable[str], stacklevel: int) -> None:
+    """One warning for each distinct error. `stacklevel` counts from the caller."""
+    for error in dict.fromkeys(errors):
+        message = f"{error}\nThe ensemble goes on without that model."
+        warnings.warn(message, stacklevel=stacklevel + 1)

@@ -1,209 +1,185 @@
-"""Deal rows out to subsets, folds and samples.
+"""The label columns of a fit, and how each gets its values.
 
-A row's labels depend on the seed, its stratum and its rank in that stratum, so each chunk can
-be labelled on its own, and the result is the same for every chunking.
+A row's random labels depend on the seed, its stratum and its rank in that stratum. So each chunk
+can be labelled on its own, and the result is the same for every chunking.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dasksemble._core.arrays import compact, positions_by_code
-from dasksemble._core.checks import as_numbers
-from dasksemble._core.rows import Rows
-from dasksemble._core.schema import Schema
-from dasksemble._core.tally import tally
+from dasksemble._core.arrays import compact
+from dasksemble._core.filters import RowFilter, all_of, only
+from dasksemble._core.tally import CrossTable
 from dasksemble._core.types import Columns
-from dasksemble._data.census import Census, Reader
-from dasksemble._data.pairing import refuse_changed
+from dasksemble._data.census import Census
 
-# Ranks are shuffled within windows of this many, so a chunk draws only the windows it touches.
-_WINDOW = 8192
 _PHASE = 0.5**0.5  # irrational, so that rounding never decides whether a row is held out
+_EXAMPLES_PER_STRATUM = 64
 
 
 @dataclass(frozen=True)
-class Deal:
-    """Round-robin labels for shuffled positions, which run through one stratum after another."""
+class RoundRobin:
+    """Deals units out to subsets and folds in turn, like cards, so that all blocks are balanced.
+
+    The units are lined up one stratum after another, and shuffled within each.
+
+    Attributes
+    ----------
+    subset_column, fold_column : the label columns that it fills, if any.
+    holdout_share : in place of folds, the share that gets the code 1 while the rest get 0.
+    splits_groups : whether it deals out rows even where there are groups.
+    """
 
     seed: int
-    subset: str | None = None
+    subset_column: str | None = None
     n_subsets: int = 1
-    fold: str | None = None
-    cv: int | float = 1  # folds, or the share that gets fold 1 while the rest get fold 0
+    fold_column: str | None = None
+    n_folds: int = 1
+    holdout_share: float | None = None
     splits_groups: bool = False
 
-    def __call__(self, position: np.ndarray) -> Columns:
+    @property
+    def n_codes(self) -> dict[str, int]:
+        """The number of codes in each of its columns."""
+        n_fold_codes = self.n_folds if self.holdout_share is None else 2
+        sizes = {self.subset_column: self.n_subsets, self.fold_column: n_fold_codes}
+        return {column: size for column, size in sizes.items() if column is not None}
+
+    def labels(self, position: np.ndarray) -> Columns:
+        """The labels of the units at these positions in the line."""
+        columns = {}
         # NumPy vectorises // by a constant, but not %.
         turn = position // self.n_subsets
-        subset = position - turn * self.n_subsets if self.subset else 0
-        columns = {self.subset: compact(np.asarray(subset), self.n_subsets)} if self.subset else {}
+        subset: np.ndarray | int = 0
+        if self.subset_column is not None:
+            subset = position - turn * self.n_subsets
+            columns[self.subset_column] = compact(subset, self.n_subsets)
+        if self.fold_column is None:
+            return columns
         # Each subset starts elsewhere, so that a class with few rows still reaches every fold.
-        if self.fold and isinstance(self.cv, int):
+        if self.holdout_share is None:
             turn += subset
-            columns[self.fold] = compact(turn - turn // self.cv * self.cv, self.cv)
-        elif self.fold:
-            due = turn * self.cv + (subset + _PHASE) / self.n_subsets
-            columns[self.fold] = (due - np.floor(due) >= 1 - self.cv).view(np.uint8)
+            fold = turn - turn // self.n_folds * self.n_folds
+            columns[self.fold_column] = compact(fold, self.n_folds)
+        else:
+            # A unit is held out if it takes the running total of the share past a whole number.
+            total = turn * self.holdout_share + (subset + _PHASE) / self.n_subsets
+            is_held_out = total - np.floor(total) >= 1 - self.holdout_share
+            columns[self.fold_column] = is_held_out.view(np.uint8)
         return columns
 
 
-def _hashed_below(units: np.ndarray, seed: int, rate: float) -> np.ndarray:
-    """1 for a share of the units. Unlike a deal, it does not change when strata are added."""
-    keys = units.astype(np.uint64) + np.uint64(seed << 32)
-    return (pd.util.hash_array(keys) / 2.0**64 < rate).view(np.uint8)
+class HashedSample(NamedTuple):
+    """Gives a share of the units the code 1. It does not change when strata are added."""
+
+    seed: int
+    share: float
+
+    def labels(self, units: np.ndarray) -> np.ndarray:
+        keys = units.astype(np.uint64) + np.uint64(self.seed << 32)
+        return (pd.util.hash_array(keys) / 2.0**64 < self.share).view(np.uint8)
 
 
-def _shuffled(seed: int, stratum: int, size: int, start: int, count: int) -> np.ndarray:
-    """Entries `start` to `start + count` of a seeded permutation of `range(size)`."""
-    windows = range(start - start % _WINDOW, start + count, _WINDOW)
-    pieces = [
-        at + np.random.default_rng([seed, stratum, at]).permutation(min(_WINDOW, size - at))
-        for at in windows
-    ]
-    return np.concatenate(pieces)[start % _WINDOW :][:count]
+@dataclass(frozen=True)
+class Labels:
+    """Every label column of a fit. Those of the strata are in the census.
 
-
-@dataclass
-class Place:
-    """Where one chunk stands in the whole table. Arrays follow the chunk's own tallies."""
-
-    number: int
-    first_row: int
-    fingerprint: str | None
-    strata: np.ndarray  # per cell: stratum, its first position, its size, its rows seen so far
-    by_cell: Columns
-    by_group: Columns
-    by_row: Columns
-    cell: np.ndarray | None = None
-
-
-class Rules(NamedTuple):
-    """What the labelling of every chunk has in common."""
-
-    deals: Sequence[Deal]
-    hashed: dict[str, tuple[int, float]]
-    reader: Reader
-    schema: Schema
-    features: bool
-
-
-def label(rows: Rows, place: Place, rules: Rules) -> Rows:
-    """A chunk as the learners and later stages need it, with every label column."""
-    deals, hashed, reader, schema, features = rules
-    if place.cell is None and reader.fingerprint(rows) != place.fingerprint:
-        refuse_changed(f"Chunk {place.number} of the input")
-    n, cell = len(rows), place.cell
-    if cell is None or place.by_group:
-        strata = reader.strata(rows, place.number, schema.conform)
-    if cell is None:
-        cell = tally(strata, n)[1]
-    columns = {name: codes[cell] for name, codes in place.by_cell.items()} | place.by_row
-    columns["row"] = np.arange(place.first_row, place.first_row + n)
-    if not reader.classify:
-        columns["y"] = as_numbers(rows.y, "y")
-    if rows.weight is not None:
-        columns["sample_weight"] = as_numbers(rows.weight, "sample_weight")
-    if place.by_group:
-        group = tally({"groups": rows.columns["groups"], **strata}, n)[1]
-        columns |= {name: codes[group] for name, codes in place.by_group.items()}
-    for name, (seed, rate) in hashed.items():
-        columns[name] = _hashed_below(columns.get("groups", columns["row"]), seed, rate)
-    members = positions_by_code(cell, len(place.strata)) if deals and n else []
-    for deal in deals:
-        position = np.empty(n, dtype=np.int64)
-        for index, (stratum, offset, size, seen) in zip(members, place.strata, strict=True):
-            shuffled = _shuffled(deal.seed, stratum, size, seen, len(index))
-            position[index if len(index) < n else slice(None)] = offset + shuffled
-        columns |= deal(position)
-    return Rows(schema.conform(rows.X) if features else None, columns)
-
-
-@dataclass
-class Layout:
-    """Every label column of a fit: given by the user, dealt out, or listed row by row."""
+    Attributes
+    ----------
+    listed : columns that hold one code for each row of the table, as from a splitter.
+    hashed : samples from whose y subsets were learned.
+    """
 
     census: Census
-    deals: list[Deal] = field(default_factory=list)
-    by_row: Columns = field(default_factory=dict)
-    hashed: dict[str, tuple[int, float]] = field(default_factory=dict)  # each a seed and a share
+    round_robins: tuple[RoundRobin, ...] = ()
+    listed: Columns = field(default_factory=dict)
+    hashed: Mapping[str, HashedSample] = field(default_factory=dict)
 
-    def rules(self, features: bool) -> Rules:
-        deals = [deal for deal in self.deals if self.census.groups is None or deal.splits_groups]
-        return Rules(deals, self.hashed, self.census.reader, self.census.schema, features)
+    def plus(self, *round_robins: RoundRobin, listed: Columns | None = None) -> Labels:
+        """These labels, and some more."""
+        added = tuple(each for each in round_robins if each.n_codes)
+        return replace(
+            self, round_robins=self.round_robins + added, listed=self.listed | (listed or {})
+        )
+
+    def with_sample(self, column: str, seed: int, share: float) -> tuple[Labels, RowFilter]:
+        """Add a sample of the rows to validate on, in which each class has its share.
+
+        It has no row whose y has shaped any subsets.
+        """
+        unseen = all_of(*(only(name, 0) for name in self.hashed))
+        if share >= 1:
+            return self, unseen
+        sample = RoundRobin(seed, fold_column=column, holdout_share=share, splits_groups=True)
+        return self.plus(sample), all_of(unseen, only(column, 1))
 
     @cached_property
     def n_codes(self) -> dict[str, int]:
         """The number of codes that each column can hold."""
         sizes = {name: len(levels) for name, levels in self.census.strata.levels.items()}
-        for deal in self.deals:
-            if deal.subset:
-                sizes[deal.subset] = deal.n_subsets
-            if deal.fold:
-                sizes[deal.fold] = deal.cv if isinstance(deal.cv, int) else 2
-        return sizes | {name: int(codes.max()) + 1 for name, codes in self.by_row.items()}
+        for round_robin in self.round_robins:
+            sizes |= round_robin.n_codes
+        return sizes | {name: int(codes.max()) + 1 for name, codes in self.listed.items()}
 
-    def places(self) -> list[Place]:
-        census, strata = self.census, self.census.strata
-        offsets = np.cumsum(strata.counts) - strata.counts
-        codes = {name: compact(c, len(strata.levels[name])) for name, c in strata.codes.items()}
-        by_group = self._deal_groups()
-        places, first = [], 0
-        for i, (n, cell) in enumerate(zip(census.lengths, strata.cells_of_chunk, strict=True)):
-            groups = census.groups.cells_of_chunk[i] if census.groups else None
-            place = Place(
-                number=i,
-                first_row=first,
-                fingerprint=census.fingerprints[i],
-                strata=np.column_stack(
-                    [cell, offsets[cell], strata.counts[cell], strata.rows_before_chunk[i]]
-                ),
-                by_cell={name: values[cell] for name, values in codes.items()},
-                by_group={name: values[groups] for name, values in by_group.items()},
-                by_row={name: values[first : first + n] for name, values in self.by_row.items()},
-                cell=census.cell,
-            )
-            places.append(place)
-            first += n
-        return places
+    @property
+    def of_rows(self) -> list[RoundRobin]:
+        """The round robins that deal out rows. The others deal out whole groups."""
+        has_groups = self.census.groups is not None
+        return [each for each in self.round_robins if each.splits_groups or not has_groups]
 
-    def _deal_groups(self) -> Columns:
-        """Labels for each cell of the group census. Whole groups are dealt out, like rows."""
-        census, cells = self.census, self.census.groups
-        if cells is None:
+    def group_labels(self) -> Columns:
+        """The labels that are dealt out to groups, with one entry for each group."""
+        if self.census.groups is None:
             return {}
-        group = cells.codes["groups"]
-        # A group counts as its rarest class, and groups of like size are dealt out in a run.
-        rarity = group * 0
-        if census.classes is not None:
-            rarity = np.argsort(np.argsort(census.class_shares, kind="stable"))[cells.codes["y"]]
-        order = np.lexsort((-cells.counts, rarity, group))
-        lead = order[np.unique(group[order], return_index=True)[1]]
-        given = [codes[lead] for name, codes in cells.codes.items() if name not in ("groups", "y")]
-        keys = (-np.log2(cells.counts[lead]).astype(int), *given[::-1], rarity[lead])
-        columns = {"groups": group}
-        for deal in self.deals:
-            if not deal.splits_groups:
-                ties = np.random.default_rng(deal.seed).permutation(len(lead))
-                position = np.argsort(np.lexsort((ties, *keys)))
-                columns |= {name: codes[group] for name, codes in deal(position).items()}
+        sort_keys = _group_sort_keys(self.census.groups, self.census.class_shares)
+        columns: Columns = {}
+        for round_robin in self.round_robins:
+            if not round_robin.splits_groups:
+                shuffle = np.random.default_rng(round_robin.seed).permutation(len(sort_keys[0]))
+                line = np.lexsort([*sort_keys, shuffle][::-1])  # it sorts by its last key first
+                columns |= round_robin.labels(position=np.argsort(line))
         return columns
 
     def examples(self) -> Columns:
         """The labels of a few rows of each stratum: enough to tell which blocks are empty."""
         if self.census.groups is not None:
-            return self.census.groups.codes | self._deal_groups()
+            codes = self.census.groups.codes
+            dealt = {name: each[codes["groups"]] for name, each in self.group_labels().items()}
+            return codes | dealt
         strata = self.census.strata
-        counts = np.minimum(strata.counts, 64)
-        cell = np.repeat(np.arange(len(counts)), counts)
-        skipped = np.cumsum(strata.counts - counts) - (strata.counts - counts)
-        columns = {name: codes[cell] for name, codes in strata.codes.items()}
-        for deal in self.deals:
-            columns |= deal(np.arange(len(cell)) + skipped[cell])
+        n_examples = np.minimum(strata.counts, _EXAMPLES_PER_STRATUM)
+        stratum = np.repeat(np.arange(len(n_examples)), n_examples)
+        rank = np.arange(len(stratum)) - starts(n_examples)[stratum]
+        columns = {name: codes[stratum] for name, codes in strata.codes.items()}
+        for round_robin in self.round_robins:
+            columns |= round_robin.labels(position=starts(strata.counts)[stratum] + rank)
         return columns
+
+
+def starts(counts: np.ndarray) -> np.ndarray:
+    """Where each run begins, if runs of these lengths follow each other."""
+    return np.cumsum(counts) - counts
+
+
+def _group_sort_keys(cells: CrossTable, class_shares: np.ndarray) -> list[np.ndarray]:
+    """What groups are lined up by, most important first, so that like groups are dealt in a run.
+
+    A group counts as its rarest class. Then come its given labels, and its rough size.
+    """
+    group = cells.codes["groups"]
+    rank_of_class = np.argsort(np.argsort(class_shares, kind="stable"))  # 0 for the rarest
+    class_rank = rank_of_class[cells.class_codes]
+    # A group may span several cells. The largest one of its rarest class stands for it.
+    order = np.lexsort((-cells.counts, class_rank, group))
+    _, first_of_group = np.unique(group[order], return_index=True)
+    lead = order[first_of_group]
+    given = [codes[lead] for name, codes in cells.codes.items() if name not in ("groups", "y")]
+    largest_first = -np.log2(cells.counts[lead]).astype(int)
+    return [class_rank[lead], *given, largest_first]

@@ -1,96 +1,113 @@
-"""Check an ensemble's parameters before any data is read."""
+"""Check an ensemble's parameters and choose its strategies, before any data is read."""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator
-from numbers import Integral, Real
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from dasksemble._core import limits
 from dasksemble._core.checks import is_count, is_option, require
-from dasksemble._core.ensemble import Ensemble
+from dasksemble._core.ensemble import Ensemble, Subsemble
 from dasksemble._core.outcomes import Outcome, outcome_type_of
+from dasksemble._core.types import Argument, NamedEstimator
 from dasksemble._learners.naming import named_learners
 from dasksemble._learners.validity import check_final_estimator, check_is_estimator
-from dasksemble._planning.subsets import is_clusterer
+from dasksemble._planning.subsets import GivenSubsets, SubsetStrategy, subset_strategy
+from dasksemble._planning.validation import GivenFolds, ValidationStrategy, validation_strategy
+
+_CHOICES = {
+    "assignment": ("crossprod", "divisor"),
+    "on_error": ("raise", "drop"),
+    "verbose": ("auto", True, False),
+    "clip": (True, False),
+    "passthrough": (True, False),
+}
 
 
-def is_splitter(cv: Any) -> bool:
-    return hasattr(cv, "get_n_splits") or (isinstance(cv, list) and bool(cv))
+class Strategies(NamedTuple):
+    """How one ensemble splits its rows."""
+
+    subsets: SubsetStrategy
+    validation: ValidationStrategy
 
 
-def ensembles_in(ensemble: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """The ensembles of one graph: this one and, in a Super Learner, those among its learners."""
+def choose_strategies(
+    ensemble: Ensemble, arguments: Mapping[str, Argument], is_evaluation: bool
+) -> dict[str, Strategies]:
+    """Check all parameters. Returns the strategies of each ensemble in the graph, by its path.
+
+    Labels among the `arguments` override the parameters of the outermost one.
+    """
+    _check_parameters(ensemble)
+    chosen = {
+        path: Strategies(subset_strategy(each), validation_strategy(each.cv))
+        for path, each in ensembles_in_graph(ensemble)
+    }
+    if arguments.get("subset") is not None:
+        chosen[""] = chosen[""]._replace(subsets=GivenSubsets())
+    if arguments.get("fold") is not None:
+        argument = "inner_fold" if is_evaluation else "fold"  # as the user knows it
+        chosen[""] = chosen[""]._replace(validation=GivenFolds("fold", argument))
+    return chosen
+
+
+def ensembles_in_graph(ensemble: Ensemble, path: str = "") -> Iterator[tuple[str, Ensemble]]:
+    """This ensemble and, in a Super Learner, those among its learners; each with its path.
+
+    An ensemble inside a Subsemble is fitted within one task, like any other learner.
+    """
     yield path, ensemble
-    if ensemble.estimators is not None and not hasattr(ensemble, "subsets"):
+    if not isinstance(ensemble, Subsemble):
         for name, learner in named_learners(ensemble.estimators):
             if isinstance(learner, Ensemble):
-                yield from ensembles_in(learner, f"{path}{name}/")
+                yield from ensembles_in_graph(learner, f"{path}{name}/")
 
 
-def check_parameters(ensemble: Any) -> None:
+def _check_parameters(ensemble: Ensemble) -> None:
     outcome_type = outcome_type_of(ensemble)
+    parameters = ensemble.get_params(deep=False)
     if ensemble.estimators is not None:
-        _check_library(
-            named_learners(ensemble.estimators), outcome_type, ensemble.get_params(deep=False)
-        )
+        _check_learners(named_learners(ensemble.estimators), outcome_type, parameters)
     check_final_estimator(ensemble.final_estimator, outcome_type, ensemble.passthrough)
+    subsets = subset_strategy(ensemble)
+    if ensemble.passthrough and not subsets.takes_passthrough:
+        raise ValueError(
+            f'subsets="{parameters["subsets"]}" does not take passthrough=True. Choose one.'
+        )
+    validation_strategy(ensemble.cv)
 
-    subsets, cv = getattr(ensemble, "subsets", 1), ensemble.cv
-    _check_subsets(subsets)
-    if ensemble.passthrough and is_option(subsets, "supervised"):
-        raise ValueError('subsets="supervised" does not take passthrough=True. Choose one.')
-    share = isinstance(cv, Real) and not isinstance(cv, Integral) and 0 < float(cv) < 1
-    valid = is_count(cv, 2) or share or is_option(cv, "auto") or is_splitter(cv)
-    require(valid, "cv", cv, '"auto", 2 or more folds, a share between 0 and 1, or a splitter')
-    rows, seed, store = ensemble.level_one_rows, ensemble.random_state, ensemble.checkpoint
-    valid = rows is None or is_option(rows, "auto") or is_count(rows, 2)
-    require(valid, "level_one_rows", rows, '"auto", None or an int of 2 or more')
-    valid = seed is None or is_count(seed, 0)
-    valid = valid or isinstance(seed, np.random.RandomState | np.random.Generator)
-    require(valid, "random_state", seed, "None, a non-negative int or a RandomState")
-    require(isinstance(store, str | os.PathLike | None), "checkpoint", store, "a folder or a URL")
-    choices = {
-        "assignment": ("crossprod", "divisor"),
-        "on_error": ("raise", "drop"),
-        "verbose": ("auto", True, False),
-        "clip": (True, False),
-        "passthrough": (True, False),
-    }
-    for name, allowed in choices.items():
-        value = getattr(ensemble, name, allowed[0])
-        require(np.isscalar(value) and value in allowed, name, value, f"one of {allowed}")
+    rows = ensemble.level_one_rows
+    is_valid = rows is None or is_option(rows, "auto") or is_count(rows, 2)
+    require(is_valid, "level_one_rows", rows, '"auto", None or an int of 2 or more')
+    seed = ensemble.random_state
+    is_generator = isinstance(seed, np.random.RandomState | np.random.Generator)
+    is_valid = seed is None or is_generator or is_count(seed, 0)
+    require(is_valid, "random_state", seed, "None, a non-negative int or a RandomState")
+    is_valid = isinstance(ensemble.checkpoint, str | os.PathLike | None)
+    require(is_valid, "checkpoint", ensemble.checkpoint, "a folder or a URL")
+    for name, allowed in _CHOICES.items():
+        if name in parameters:
+            value = parameters[name]
+            require(np.isscalar(value) and value in allowed, name, value, f"one of {allowed}")
 
 
-def _check_subsets(subsets: Any) -> None:
-    if is_option(subsets, "auto", "partitions", "supervised") or is_clusterer(subsets):
-        return
-    counts = subsets if isinstance(subsets, tuple | list) else [subsets]
-    valid = bool(counts) and all(map(is_count, counts)) and len(set(counts)) == len(counts)
-    kinds = '"auto", "partitions", "supervised", a positive int, '
-    kinds += "a tuple of distinct ones or a clusterer"
-    require(valid, "subsets", subsets, kinds)
-    limits.check(sum(counts), limits.SUBSETS, "subsets", "Ask for fewer.")
-
-
-def _check_library(
-    pairs: list[tuple[str, Any]], outcome_type: type[Outcome], reserved: dict[str, Any]
+def _check_learners(
+    learners: Sequence[NamedEstimator], outcome_type: type[Outcome], reserved: Collection[str]
 ) -> None:
-    if not pairs:
+    if not learners:
         raise ValueError(
             "estimators is empty. Pass at least one, or None for the built-in library."
         )
-    counts = Counter(name for name, _ in pairs)
-    for name, estimator in pairs:
-        if counts[name] > 1 or "__" in name or name in reserved:
+    uses = Counter(name for name, _ in learners)
+    for name, learner in learners:
+        if uses[name] > 1 or "__" in name or name in reserved:
             raise ValueError(
                 f"Rename the learner {name!r}: names must be unique, contain no '__', and differ "
                 "from the ensemble's parameters."
             )
-        check_is_estimator(estimator, f"The learner {name!r}", outcome_type)
-        if isinstance(estimator, Ensemble):
-            check_parameters(estimator)
+        check_is_estimator(learner, f"The learner {name!r}", outcome_type)
+        if isinstance(learner, Ensemble):
+            _check_parameters(learner)

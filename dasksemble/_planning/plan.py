@@ -2,75 +2,123 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from dasksemble._core.columns.parsing import Reading
-from dasksemble._core.filters import RowFilter
+from dasksemble._core.ensemble import Ensemble
+from dasksemble._core.filters import ALL_ROWS, RowFilter, among
 from dasksemble._core.seeds import derive_seed
 from dasksemble._core.state import RiskBasis
-from dasksemble._core.types import Bounds
-from dasksemble._planning.subsets import Subset, SubsetTree
-from dasksemble._planning.validation import Fold
+from dasksemble._core.types import Bounds, Estimator
+from dasksemble._planning.subset_tree import SubsetTree
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
+class Subset:
+    """The rows whose label in `column` is one of `codes`; all rows if there is no column.
+
+    Attributes
+    ----------
+    label : what users see. None in a Super Learner.
+    n_rows : in the whole table, and on average if the subset is random.
+    """
+
+    label: Hashable
+    n_rows: float
+    column: str | None = None
+    codes: tuple[int, ...] = (0,)
+
+    @property
+    def rows(self) -> RowFilter:
+        return ALL_ROWS if self.column is None else among(self.column, self.codes)
+
+
+@dataclass(frozen=True)
+class Fold:
+    name: str
+    train: RowFilter
+    test: RowFilter
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class PlannedModel:
-    """One learner on one subset: a column of level one."""
+    """One learner on one subset, which is one model of level one.
+
+    Attributes
+    ----------
+    nested : if the learner is an ensemble whose fits join this graph, its plan.
+    """
 
     name: str
     learner_name: str
-    learner: Any
+    learner: Estimator
     subset: Subset
     seed: int
-    risk_basis: RiskBasis  # where its level-one predictions come from
+    risk_basis: RiskBasis
     nested: Plan | None = None
 
 
-@dataclass
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
-    """One ensemble. An enclosing ensemble or evaluation fits it once per context: a row filter."""
+    """One ensemble.
 
-    ensemble: Any
+    A plain fit has one training set, which is all rows. An enclosing ensemble or evaluation fits
+    the same plan once on each of its own training sets.
+
+    Attributes
+    ----------
+    ensemble : an unfitted copy, for its parameters.
+    folds : for each training set, its folds. They lie inside it, and test only level-one rows.
+    final_rows : the part of a training set that final models train on: all but any holdout.
+    level_one_rows, expected_level_one_rows : the most that there may be, and how many will be.
+    bounds : with ``clip=True``, the range of all y. A fit that several training sets share is
+        clipped to this, and its predictions later to the range within each of them.
+    n_resolutions : the number of subsets that each row is in.
+    tree : the one behind supervised subsets.
+    may_fail : whether this ensemble, or one around it, drops the models that fail.
+    is_built_in : whether all learners are from the built-in library.
+    readings : how encoders read the raw columns, if any do.
+    """
+
+    ensemble: Ensemble
     seed: int
-    models: list[PlannedModel]
-    folds: dict[
-        RowFilter, list[Fold]
-    ]  # per context; the filters include the context and the sample
-    final_rows: RowFilter  # the rows that final models train on
+    models: Sequence[PlannedModel]
+    folds: Mapping[RowFilter, Sequence[Fold]]
+    final_rows: RowFilter
     level_one_rows: int
-    bounds: (
-        Bounds | None
-    )  # with clip=True, the range of all y, which fits that contexts share keep to
-    y_ranges: dict[RowFilter, tuple[float, float]]  # and the range within each context
-    tree: SubsetTree | None  # the tree of supervised subsets
+    expected_level_one_rows: int
+    bounds: Bounds | None
     n_resolutions: int
-    may_fail: bool  # whether this ensemble, or one around it, drops what fails
-    is_built_in: bool  # whether all learners are from the built-in library
-    readings: dict[Hashable, Reading]  # how encoders read the raw columns, if any do
+    tree: SubsetTree | None
+    may_fail: bool
+    is_built_in: bool
+    readings: Mapping[Hashable, Reading]
 
 
-def assign(
-    ensemble: Any, learners: Sequence[tuple[str, Any]], subsets: Sequence[Subset], seed: int
-) -> list[PlannedModel]:
-    pairs = [(learner, subset) for learner in learners for subset in subsets]
-    if getattr(ensemble, "assignment", None) == "divisor":
-        if len(subsets) < len(learners):
-            raise ValueError(
-                f'assignment="divisor" gives each subset one learner, but there are '
-                f"{len(learners)} learners and {len(subsets)} subsets. Add subsets, or use "
-                '"crossprod".'
-            )
-        pairs = [(learners[j % len(learners)], subset) for j, subset in enumerate(subsets)]
-    return [
-        PlannedModel(
-            name if subset.label is None else f"{name}[{subset.label}]",
-            name,
-            estimator,
-            subset,
-            derive_seed(seed, subset.codes),
-            risk_basis="holdout",
-        )
-        for (name, estimator), subset in pairs
-    ]
+@dataclass(frozen=True)
+class Nesting:
+    """Where an ensemble stands among any around it. The defaults are those of a plain fit.
+
+    Attributes
+    ----------
+    path : such as ``"outer_learner/inner_learner/"``; the prefix of its label columns.
+    training_sets : the rows that it is fitted on, once for each.
+    share : the part of the table that one of those holds.
+    other_outer_folds : for each training set, the outer folds that it consists of, if it does.
+    may_fail : whether an ensemble around it drops the models that fail.
+    """
+
+    seed: int
+    path: str = ""
+    training_sets: Sequence[RowFilter] = (ALL_ROWS,)
+    share: float = 1.0
+    other_outer_folds: Mapping[RowFilter, Sequence[Fold]] = field(default_factory=dict)
+    may_fail: bool = False
+
+    def column(self, name: str) -> str:
+        """The name of a label column of this ensemble's own."""
+        return self.path + name
+
+    def seed_for(self, purpose: str) -> int:
+        return derive_seed(self.seed, self.path, purpose)

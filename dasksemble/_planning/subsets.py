@@ -1,163 +1,246 @@
-"""Subsets that are learned from a sample of the rows: clusters of X, or a tree's leaves."""
+"""One strategy for each kind of subsets. `subset_strategy` picks it from the parameter."""
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Hashable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeGuard, cast
 
-import numpy as np
-import pandas as pd
-from sklearn.metrics import pairwise_distances_argmin
-from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-
+from dasksemble._core import limits
+from dasksemble._core.checks import is_count, require
 from dasksemble._core.columns.parsing import Reading
-from dasksemble._core.filters import RowFilter
+from dasksemble._core.ensemble import Ensemble, Subsemble
 from dasksemble._core.rows import Rows
-from dasksemble._core.threads import limit_threads
-from dasksemble._core.types import loaded_types
-from dasksemble._learners.sample_weights import weight_argument
+from dasksemble._core.seeds import derive_seed
+from dasksemble._core.types import Estimator, LazyCollection
+from dasksemble._data.census import PARTITION, Census, Router
+from dasksemble._learners.seeding import seeded
+from dasksemble._planning.clusters import learn_clusters
+from dasksemble._planning.labels import RoundRobin
+from dasksemble._planning.plan import Nesting, Subset
+from dasksemble._planning.subset_tree import SubsetTree, learn_tree
 from dasksemble.encoding import TableEncoder
-from dasksemble.leafwise import leaves_of
 
-_LEAST_CLUSTER_ROWS, _LEAST_CLUSTER_GROUPS = 20, 10  # in the sample
-_MOST_TREES = 12
+_SAMPLE_ROWS = 100_000  # that subsets are learned from
+_QUADRATIC_SAMPLE_ROWS = 5_000
 
 
 @dataclass(frozen=True)
-class Subset:
-    """The rows whose label in `column` is one of `codes`; all rows if there is no column."""
-
-    label: Any
-    n_rows: float
-    column: str | None = None
-    codes: tuple[int, ...] = (0,)
-
-    @property
-    def where(self) -> RowFilter:
-        return ((self.column, sum(1 << code for code in self.codes)),) if self.column else ()
-
-
-def is_clusterer(value: Any) -> bool:
-    methods = ("fit_predict", "predict")
-    return hasattr(value, "get_params") and any(hasattr(value, name) for name in methods)
-
-
-def sample_rows(subsets: Any) -> int:
-    """Clusterers that can't label new rows are those whose cost is quadratic."""
-    return 100_000 if isinstance(subsets, str) or hasattr(subsets, "predict") else 5_000
-
-
-class Clusters:
-    """Labels any rows with a cluster that is large enough to be a subset.
-
-    Parameters
-    ----------
-    whole : gives all features as a Dask array, for a clusterer that works out of core.
-    """
-
-    def __init__(self, clusterer: Any, sample: Rows, whole: Any) -> None:
-        self.model, self.centers = clusterer, None
-        encoder, weights = TableEncoder().fit(sample.X), weight_argument(clusterer)
-        extra = {weights: sample.weight} if weights and sample.weight is not None else {}
-        if type(clusterer) in loaded_types("dask_ml.cluster", "KMeans"):
-            clusterer.fit(np.asarray(sample.X, dtype=float) if whole is None else whole())
-            self.model, self.centers = None, clusterer.cluster_centers_
-        elif hasattr(clusterer, "predict"):
-            with limit_threads(1):  # k-means adds up its threads' sums in no fixed order
-                clusterer.fit(sample.X.copy(), **extra)
-        else:
-            labels = clusterer.fit_predict(sample.X.copy(), **extra)
-            self.model = make_pipeline(TableEncoder(), KNeighborsClassifier(1)).fit(
-                sample.X, labels
-            )
-
-        labels = self._raw(sample.X)
-        units = pd.Series(sample.columns.get("groups", sample.columns["row"])).groupby(labels)
-        large = (units.size() >= _LEAST_CLUSTER_ROWS) & (units.nunique() >= _LEAST_CLUSTER_GROUPS)
-        self.largest = units.size().idxmax()
-        large[self.largest] = True
-        # A small cluster joins the large one whose centre is nearest.
-        features = encoder.transform(sample.X)
-        centers = np.vstack([np.asarray(features[labels == k].mean(axis=0)) for k in large.index])
-        nearest = large.index[large][pairwise_distances_argmin(centers, centers[large])]
-        self.merged = pd.Series(np.where(large, large.index, nearest), large.index)
-
-    def _raw(self, X: Any) -> np.ndarray:
-        if self.centers is not None:
-            return pairwise_distances_argmin(np.asarray(X, dtype=float), self.centers)
-        return np.asarray(self.model.predict(X.copy()))
-
-    def __call__(self, X: Any) -> np.ndarray:
-        with limit_threads(1):
-            return self.merged.reindex(self._raw(X), fill_value=self.largest).to_numpy()
-
-
-class SubsetTree:
-    """A tree that labels any rows with a leaf, and its nested subtrees from small to large.
-
-    Parameters
-    ----------
-    needed : the number of subsets that memory asks for; 1 if the data is small.
+class Split:
+    """The subsets of one ensemble.
 
     Attributes
     ----------
-    below : the leaves under each node.
-    subtrees : the candidates, each as the nodes that it ends in.
+    round_robin : deals out random subsets, if there are any. Random folds join it, so that each
+        subset is balanced over them.
+    coarser : those of the other resolutions, which are dealt on their own.
     """
 
-    def __init__(
-        self,
-        sample: Rows,
-        classify: bool,
-        needed: int,
-        seed: int,
-        readings: dict[Hashable, Reading],
-    ) -> None:
-        least = max(len(sample) // max(_MOST_TREES, 2 * needed), 20)
-        kind = DecisionTreeClassifier if classify else DecisionTreeRegressor
-        model, encoder = (
-            kind(min_samples_leaf=least, random_state=seed),
-            TableEncoder(readings=readings),
-        )
-        y = sample.y
-        if not classify and 0 < y.std() < 1e-3 * max(abs(y.mean()), 1):
-            y = (y - y.mean()) / y.std()  # or the tree's sums of squares would lose their digits
-        tree = model.fit(encoder.fit_transform(sample.X), y, sample.weight).tree_
-        self.router = Pipeline([("encoder", encoder), ("tree", model)])
+    subsets: Sequence[Subset]
+    round_robin: RoundRobin
+    coarser: Sequence[RoundRobin] = ()
+    n_resolutions: int = 1
+    tree: SubsetTree | None = None
 
-        children = list(zip(tree.children_left.tolist(), tree.children_right.tolist(), strict=True))
-        self.below: dict[int, tuple[int, ...]] = {}
-        for node, (left, right) in reversed(list(enumerate(children))):
-            self.below[node] = (node,) if left < 0 else self.below[left] + self.below[right]
-        loss = tree.impurity * tree.weighted_n_node_samples
-        too_large = tree.n_node_samples > 2 * len(sample) / needed
 
-        # Split the nodes that are too large for memory, then those whose split gains most.
-        ends, queue, subtrees = {0}, [(False, 0.0, 0)] * (children[0][0] > 0), []
-        while True:
-            if not queue or not too_large[queue[0][2]]:
-                subtrees.append(sorted(ends))
-            if not queue:
-                break
-            node = heapq.heappop(queue)[2]
-            ends ^= {node, *children[node]}
-            for child in (child for child in children[node] if children[child][0] > 0):
-                gain = loss[child] - loss[list(children[child])].sum()
-                heapq.heappush(queue, (not too_large[child], -gain, child))
-        chosen = np.unique(np.linspace(0, len(subtrees) - 1, _MOST_TREES).round().astype(int))
-        self.subtrees = [subtrees[i] for i in chosen]
+class SubsetStrategy(ABC):
+    """How rows fall into subsets."""
 
-    def __call__(self, X: Any) -> np.ndarray:
-        return leaves_of(self.router, X)
+    by_partition = False  # whether the census must label each row with its chunk
+    reads_raw_columns = False  # whether it uses the built-in encoder on X
+    takes_passthrough = True
 
+    @abstractmethod
+    def split(self, census: Census, nesting: Nesting) -> Split:
+        """The subsets of the ensemble at this place."""
+
+
+def subset_strategy(ensemble: Ensemble) -> SubsetStrategy:
+    """Refuses a ``subsets`` parameter that is not valid."""
+    if not isinstance(ensemble, Subsemble):
+        return NoSubsets()
+    subsets = ensemble.subsets
+    by_name = {"auto": RandomSubsets(), "partitions": Partitions(), "supervised": Supervised()}
+    if isinstance(subsets, str) and subsets in by_name:
+        return by_name[subsets]
+    if _is_clusterer(subsets):
+        return Clustered(subsets)
+
+    counts = list(subsets) if isinstance(subsets, tuple | list) else [subsets]
+    sizes = [int(count) for count in counts if is_count(count)]
+    is_valid = bool(sizes) and len(set(sizes)) == len(counts)
+    kinds = '"auto", "partitions", "supervised", a positive int, a tuple of distinct ones'
+    require(is_valid, "subsets", subsets, f"{kinds} or a clusterer")
+    limits.check(sum(sizes), limits.SUBSETS, "subsets", "Ask for fewer.")
+    return Resolutions(sizes) if isinstance(subsets, tuple | list) else RandomSubsets(sizes[0])
+
+
+def _is_clusterer(value: object) -> TypeGuard[Estimator]:
+    can_label = hasattr(value, "fit_predict") or hasattr(value, "predict")
+    return can_label and hasattr(value, "get_params")
+
+
+def _no_random_subsets(nesting: Nesting) -> RoundRobin:
+    return RoundRobin(nesting.seed_for("blocks"))
+
+
+class NoSubsets(SubsetStrategy):
+    """A Super Learner fits each learner on all rows."""
+
+    def split(self, census: Census, nesting: Nesting) -> Split:
+        return Split([Subset(None, census.n_rows)], _no_random_subsets(nesting))
+
+
+@dataclass(frozen=True)
+class RandomSubsets(SubsetStrategy):
+    """The paper's subsets. With no number: the fewest that memory allows, and at least two."""
+
+    n_subsets: int | None = None
+
+    def split(self, census: Census, nesting: Nesting) -> Split:
+        n_subsets = self.n_subsets or self._automatic(census, nesting.share)
+        column = nesting.column("random_subset") if n_subsets > 1 else None
+        subsets = [Subset(j, census.n_rows / n_subsets, column, (j,)) for j in range(n_subsets)]
+        return Split(subsets, RoundRobin(nesting.seed_for("blocks"), column, n_subsets))
+
+    @staticmethod
+    def _automatic(census: Census, share: float) -> int:
+        needed = limits.subsets_needed(census.n_rows * share, census.row_values)
+        most = min(limits.SUBSETS, int(census.n_units * share) // 2)  # two folds need two units
+        return max(min(max(needed, 2), most), 1)
+
+
+@dataclass(frozen=True)
+class Resolutions(SubsetStrategy):
+    """Random subsets of several sizes at once. The folds are balanced over the smallest."""
+
+    counts: Sequence[int]
+
+    def split(self, census: Census, nesting: Nesting) -> Split:
+        seed, finest = nesting.seed_for("blocks"), max(self.counts)
+        columns = {J: nesting.column(f"random_subset_{J}") for J in self.counts}
+        subsets = [
+            Subset(f"{j}/{J}", census.n_rows / J, column if J > 1 else None, (j,))
+            for J, column in columns.items()
+            for j in range(J)
+        ]
+        coarser = [
+            RoundRobin(derive_seed(seed, J), column, J)
+            for J, column in columns.items()
+            if 1 < J < finest
+        ]
+        round_robin = RoundRobin(seed, columns[finest], finest)
+        return Split(subsets, round_robin, coarser, n_resolutions=len(self.counts))
+
+
+class GivenSubsets(SubsetStrategy):
+    """The labels in ``fit(..., subset=)``."""
+
+    def split(self, census: Census, nesting: Nesting) -> Split:
+        return Split(_one_per_label(census, "subset"), _no_random_subsets(nesting))
+
+
+class Partitions(SubsetStrategy):
+    """Each chunk of a lazy X is a subset, so no row moves."""
+
+    by_partition = True
+
+    def split(self, census: Census, nesting: Nesting) -> Split:
+        return Split(_one_per_label(census, PARTITION), _no_random_subsets(nesting))
+
+
+def _one_per_label(census: Census, column: str) -> list[Subset]:
+    """The subsets of a column that the census has counted."""
+    labels, n_rows = census.strata.levels[column].tolist(), census.strata.rows_per_level(column)
+    limits.check(len(labels), limits.SUBSETS, "subsets", "Merge some of them.")
+    return [Subset(label, n_rows[j], column, (j,)) for j, label in enumerate(labels)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningInputs:
+    """What subsets are learned from.
+
+    Attributes
+    ----------
+    column : the label column that they will fill.
+    all_rows : gives all features as a Dask array, if X is lazy.
+    """
+
+    sample: Rows
+    census: Census
+    readings: Mapping[Hashable, Reading]
     column: str
+    seed: int
+    all_rows: Callable[[], LazyCollection] | None
 
-    def leaf_of(self, rows: Rows) -> np.ndarray:
-        return np.array(sorted(self.below[0]))[rows.columns[self.column]]
 
-    def node_above_each_leaf(self, nodes: Sequence[int]) -> dict[int, int]:
-        return {leaf: node for node in nodes for leaf in self.below[node]}
+class LearnedSubsets(SubsetStrategy):
+    """Subsets from a model that is fitted on a sample, before the rows are counted by subset."""
+
+    COLUMN = "learned_subset"
+    uses_y = False  # if so, no model is validated on the sample
+
+    @abstractmethod
+    def sample_share(self, census: Census) -> float:
+        """The share of the units to learn from."""
+
+    @abstractmethod
+    def learn(self, inputs: LearningInputs) -> Router:
+        """A function from features to labels. It must be picklable."""
+
+    def split(self, census: Census, nesting: Nesting) -> Split:
+        subsets = _one_per_label(census, nesting.column(self.COLUMN))
+        return Split(subsets, _no_random_subsets(nesting))
+
+
+def _share_for(n_rows: int, census: Census) -> float:
+    """The share that has this many rows, or as many as a subset may have."""
+    return min(n_rows, limits.SUBSET_VALUES // census.row_values) / census.n_rows
+
+
+@dataclass(frozen=True)
+class Clustered(LearnedSubsets):
+    clusterer: Estimator
+
+    def sample_share(self, census: Census) -> float:
+        # Clusterers that can't label new rows are those whose cost is quadratic.
+        n_rows = _SAMPLE_ROWS if hasattr(self.clusterer, "predict") else _QUADRATIC_SAMPLE_ROWS
+        return min(_share_for(n_rows, census), 1)
+
+    def learn(self, inputs: LearningInputs) -> Router:
+        clusterer = seeded(self.clusterer, inputs.seed, "subsets")
+        return learn_clusters(clusterer, inputs.sample, inputs.all_rows)
+
+
+class Supervised(LearnedSubsets):
+    """Each node that ends some candidate subtree is a subset, so subsets may be nested."""
+
+    uses_y = True
+    reads_raw_columns = True
+    takes_passthrough = False
+
+    def sample_share(self, census: Census) -> float:
+        return min(_share_for(_SAMPLE_ROWS, census), 0.25)
+
+    def learn(self, inputs: LearningInputs) -> Router:
+        census = inputs.census
+        return learn_tree(
+            inputs.sample,
+            census.outcome,
+            encoder=TableEncoder(readings=inputs.readings),
+            column=inputs.column,
+            n_needed=limits.subsets_needed(census.n_rows, census.row_values),
+            seed=inputs.seed,
+        )
+
+    def split(self, census: Census, nesting: Nesting) -> Split:
+        column = nesting.column(self.COLUMN)
+        tree = cast(SubsetTree, census.stratifier.routers[column])
+        subset_of_leaf = {subset.label: subset for subset in _one_per_label(census, column)}
+        subsets = []
+        for node in sorted({node for subtree in tree.subtrees for node in subtree}):
+            leaves = [subset_of_leaf[leaf] for leaf in tree.leaves_below[node]]
+            codes = tuple(sorted(code for leaf in leaves for code in leaf.codes))
+            subsets.append(Subset(node, sum(leaf.n_rows for leaf in leaves), column, codes))
+        return Split(subsets, _no_random_subsets(nesting), tree=tree)

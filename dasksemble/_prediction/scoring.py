@@ -11,24 +11,22 @@ from dasksemble._core.checks import count_faults, refuse_faults
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import Rows
 from dasksemble._core.types import Argument, Data, Features
-from dasksemble._data.collections import is_lazy
-from dasksemble._data.table import Table
-from dasksemble._execution.scheduler import Scheduler
+from dasksemble._data.inputs import read_table
+from dasksemble._data.pairing import check_pairing
+from dasksemble._data.table import MemoryTable
 from dasksemble._prediction.batches import PredictionTask, apply_predictor
 from dasksemble._prediction.predictor import Predictor
 
 
 def score(predictor: Predictor, X: Data, y: Argument, sample_weight: Argument) -> float:
-    table = Table(X, {"y": y, "sample_weight": sample_weight}, Scheduler())
-    if is_lazy(table.X):
-        predictor.schema.check(table.X, predictor.owner)
-    table.check_pairing(fitting=False)
-    if table.memory is None:
-        task = PredictionTask(predictor, "predict")
-        by_chunk = table.map_chunks("score", _chunk_sums, task, features=True)
-    else:
+    table = read_table(X, {"y": y, "sample_weight": sample_weight})
+    if isinstance(table, MemoryTable):
         predict = partial(apply_predictor, predictor, "predict")
-        by_chunk = [_sums(table.memory, predictor.outcome, predict)]
+        by_chunk = [_sums(table.rows, predictor.outcome, predict)]
+    else:
+        predictor.schema.check(table.X, predictor.owner)
+        table = check_pairing(table, find_target=False)
+        by_chunk = table.map_chunks("score", _chunk_sums, PredictionTask(predictor, "predict"))
     sums = [each for each in by_chunk if each is not None]
     if not sums:
         raise ValueError("There are no rows with weight to score.")

@@ -9,9 +9,7 @@ import numpy as np
 
 from dasksemble._core.rows import Rows
 from dasksemble._core.state import BlockCounts, LevelOne, ModelRecord
-from dasksemble._planning.plan import PlannedModel
-from dasksemble._planning.subsets import Subset
-from dasksemble._planning.validation import Fold
+from dasksemble._planning.plan import Fold, PlannedModel, Subset
 from dasksemble._stacking.results import EnsembleResults
 
 _TARGET_COLUMNS = ("row", "y", "sample_weight", "groups")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,8 +14,7 @@ from dasksemble._core.rows import Rows
 from dasksemble._core.schema import Schema
 from dasksemble._core.types import Bounds
 from dasksemble._learners.requests import FitResult, FitResults, FitSettings, TestSets
-from dasksemble._planning.plan import Plan, PlannedModel
-from dasksemble._planning.validation import Fold
+from dasksemble._planning.plan import Fold, Plan, PlannedModel
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class EnsembleResults:
 
     Attributes
     ----------
-    y_range : with ``clip=True``, the range of y in the training set.
+    y_ranges : with ``clip=True``, the range of y in each of the plan's training sets.
     task_results : what the fit tasks returned. They may hold other training sets' fits too.
     test_sets : the rows of each fold, and any other rows that the final models have predicted.
         They have features only if the metalearner needs them.
@@ -34,7 +33,7 @@ class EnsembleResults:
     training_set: RowFilter
     settings: FitSettings
     schema: Schema
-    y_range: Bounds | None
+    y_ranges: Mapping[RowFilter, Bounds | None] | None
     task_results: Sequence[FitResults]
     test_sets: TestSets
 
@@ -48,7 +47,8 @@ class EnsembleResults:
 
     @cached_property
     def outcome(self) -> Outcome:
-        return self.settings.outcome.within(self.y_range)
+        y_range = None if self.y_ranges is None else self.y_ranges[self.training_set]
+        return self.settings.outcome.within(y_range)
 
     @property
     def folds(self) -> Sequence[Fold]:

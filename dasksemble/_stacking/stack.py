@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dasksemble._core.models import Model
+from dasksemble._core.outcomes import widest
 from dasksemble._core.state import FittedState, ModelRecord
-from dasksemble._core.types import Bounds
 from dasksemble._learners.requests import FitRequest, FitResult, FitResults, attempt, require_finite
 from dasksemble._planning.plan import PlannedModel
 from dasksemble._stacking.level_one import assemble_level_one, count_blocks, held_out_rows
@@ -44,8 +44,10 @@ def fit_stack(results: EnsembleResults) -> FittedState:
             metalearner = fit_metalearner(final, level_one, level_one.predictions)
 
     finals = [results.final(model) for model in models]
-    if results.y_range is None and plan.is_built_in:
-        level_one = replace(level_one, outcome=level_one.outcome.within(_widest_bounds(finals)))
+    if plan.is_built_in and plan.bounds is None:
+        # The built-in regressors stay near the range of y, and their ensemble must too.
+        bounds = widest(fit.bounds for fit in finals)
+        level_one = replace(level_one, outcome=level_one.outcome.within(bounds))
     return FittedState(
         schema=results.schema,
         level_one=level_one,
@@ -72,14 +74,6 @@ def _working_models(results: EnsembleResults) -> tuple[list[PlannedModel], list[
     if errors and results.plan.ensemble.on_error == "raise":
         raise RuntimeError(errors[0])  # it was only recorded, since an outer ensemble may go on
     return models, errors
-
-
-def _widest_bounds(finals: Sequence[FitResult]) -> Bounds | None:
-    """The built-in regressors stay near the range of y, and their ensemble must too."""
-    bounds = [fit.bounds for fit in finals if fit.bounds is not None]
-    if not bounds:
-        return None
-    return min(low for low, _ in bounds), max(high for _, high in bounds)
 
 
 def stack_as_learner(results: EnsembleResults, request: FitRequest) -> FitResults:

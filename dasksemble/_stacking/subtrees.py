@@ -11,7 +11,7 @@ from dasksemble._core.models import Model
 from dasksemble._core.rows import Rows
 from dasksemble._core.state import LevelOne
 from dasksemble._core.types import Estimator
-from dasksemble._planning.subsets import SubsetTree
+from dasksemble._planning.subset_tree import SubsetTree
 from dasksemble._stacking.metalearner import fit_on_rows, new_metalearner
 from dasksemble.leafwise import Leafwise
 

@@ -15,7 +15,7 @@ from sklearn.base import clone
 from sklearn.linear_model import Ridge
 
 from dasksemble import SubsembleRegressor
-from dasksemble._execution.checkpoint import Store
+from dasksemble._execution.store import Store
 from tests import stored_examples
 from tests.stored_examples import STORED
 from tests.support import output

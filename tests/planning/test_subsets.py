@@ -160,7 +160,7 @@ def test_supervised_subsets_find_no_skill_in_noise():
 
 
 def test_no_node_larger_than_memory_allows_is_fitted(monkeypatch):
-    monkeypatch.setattr(limits, "SUBSET_CELLS", 3000)
+    monkeypatch.setattr(limits, "SUBSET_VALUES", 3000)
     X, y = regimes(8000)
     df = partitioned(frame(X, y=y), [3000])
 

@@ -106,9 +106,3 @@ class Store:
             return pickle.loads(content[32:]) if intact else None
         except (AttributeError, ImportError):  # it names code that this process does not have
             return None
-
-    def first(self, key: str, value: Any) -> Any:
-        """The value that the first call with this key gave."""
-        if (stored := self.load(key)) is None:
-            self.save(key, stored := value)
-        return stored

@@ -1,0 +1,23 @@
+"""A pass over raw columns, so that the encoders of all folds and subsets read them alike."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from dasksemble._core.columns.kinds import decide
+from dasksemble._core.columns.parsing import Reading
+from dasksemble._core.columns.survey import Surveys, survey
+from dasksemble._core.rows import Rows
+from dasksemble._core.schema import Schema
+from dasksemble._data.table import Table
+
+
+def decide_readings(table: Table, schema: Schema) -> dict[Hashable, Reading]:
+    """How each column is to be read, judged from all rows."""
+    if schema.is_sparse or table.X.ndim != 2:
+        return {}
+    return decide(table.map_chunks("survey", _survey_chunk, None))
+
+
+def _survey_chunk(rows: Rows, _number: int, _shared: None) -> Surveys:
+    return survey(rows.X)

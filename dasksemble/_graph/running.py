@@ -1,0 +1,153 @@
+"""Build the graph of a plan, and run it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from dask.task_spec import DataNode, Task, TaskRef
+from sklearn import get_config
+
+from dasksemble._core.filters import ALL_ROWS, RowFilter
+from dasksemble._core.threads import Threads, limit_threads
+from dasksemble._data.table import Table
+from dasksemble._execution.cluster import WorkerDiedError, crash_error
+from dasksemble._execution.graph import Graph, Key, refs
+from dasksemble._execution.store import Store
+from dasksemble._execution.user_code import classes_preserved
+from dasksemble._graph.algorithm import Builder
+from dasksemble._graph.blocks import open_blocks
+from dasksemble._graph.dispatch import Dispatcher
+from dasksemble._graph.memory import check_fit_memory, check_level_one_memory, fit_bytes
+from dasksemble._graph.resume import Resume
+from dasksemble._graph.routing import routed
+from dasksemble._learners.requests import FitResults, FitSettings, ImpreciseError
+from dasksemble._planning.labels import Labels
+from dasksemble._planning.plan import Fold, Plan
+from dasksemble._stacking.results import EnsembleResults
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A plan, with the rows that it is for and the checkpoint, if any, that it resumes from."""
+
+    plan: Plan
+    labels: Labels
+    table: Table
+    store: Store | None
+
+
+def run_fits(job: Job) -> EnsembleResults:
+    """Fit every model, and bring the final ones and the level-one predictions to this process."""
+
+    def build(builder: Builder) -> Task:
+        builder.request(job.plan, ALL_ROWS, tests=[], keep_models=True)
+        builder.add_tasks(job.plan)
+        return builder.results(job.plan, ALL_ROWS, tests=[])
+
+    return _compute(job, build)
+
+
+def run_outer_folds(
+    job: Job, folds: Sequence[Fold], finish: Callable[[EnsembleResults, RowFilter], _T]
+) -> list[_T]:
+    """Fit the plan once for each fold. A task then calls ``finish(results, the test rows)``."""
+
+    def build(builder: Builder) -> Task:
+        for fold in folds:
+            builder.request(job.plan, fold.train, [fold.test], keep_models=False)
+        builder.add_tasks(job.plan)
+        keys = []
+        for fold in folds:
+            results = builder.results(job.plan, fold.train, [fold.test])
+            keys.append(builder.blocks.graph.add("metalearner", finish, results, fold.test))
+        return refs(keys)
+
+    return _compute(job, build)
+
+
+def _compute(job: Job, build: Callable[[Builder], Task]) -> Any:
+    """The value of the task that `build` returns. That task itself runs in this process."""
+    check_level_one_memory(job.plan, job.labels.census, job.table)
+    with suppress(ImpreciseError):
+        return _build_and_run(job, build, use_chunk_moments=True)
+    # The moments were not enough, so the rows have to move after all.
+    return _build_and_run(job, build, use_chunk_moments=False)
+
+
+def _build_and_run(job: Job, build: Callable[[Builder], Task], use_chunk_moments: bool) -> Any:
+    census = job.labels.census
+    with open_blocks(job.table, job.labels) as blocks:
+        settings_key = blocks.graph.new_key("settings")
+        dispatcher = Dispatcher(
+            blocks,
+            TaskRef(settings_key),
+            use_chunk_moments=use_chunk_moments,
+            batch_tiny_fits=job.store is None,  # a checkpoint resumes whole tasks
+        )
+        answer = build(Builder(dispatcher))
+
+        slots, threads = _share_out(job, dispatcher)
+        settings = FitSettings(census.outcome, census.schema.names, get_config(), threads)
+        blocks.graph.define_constant(settings_key, settings)
+        results = _run(job, dispatcher, blocks.finish(), answer.dependencies, settings, slots)
+    return answer(results)
+
+
+def _share_out(job: Job, dispatcher: Dispatcher) -> tuple[int, Threads]:
+    """How many tasks run at a time, and with how many threads each."""
+    scheduler, census = job.table.scheduler, job.labels.census
+    slots = scheduler.slots
+    if dispatcher.on_subsets:
+        largest = max(dispatcher.on_subsets, key=lambda model: model.subset.n_rows)
+        check_fit_memory(largest, census, job.table)
+        slots = scheduler.slots_for(fit_bytes(largest, census))
+    n_tasks = len(dispatcher.fit_tasks)
+    if dispatcher.has_moment_tasks:  # that pass keeps every slot busy
+        n_tasks = max(n_tasks, scheduler.slots)
+    return slots, scheduler.threads_per_task(n_tasks, slots)
+
+
+def _run(
+    job: Job,
+    dispatcher: Dispatcher,
+    graph: Graph,
+    wanted: Collection[Key],
+    settings: FitSettings,
+    slots: int,
+) -> dict[Key, Any]:
+    """The results of the `wanted` tasks, from the checkpoint or else from the scheduler."""
+    scheduler, fit_tasks = job.table.scheduler, dispatcher.fit_tasks
+    parameters = job.plan.ensemble.get_params(deep=False)
+    stored: dict[Key, FitResults] = {}
+    save = None
+    if job.store is not None:
+        resume = Resume(job.store, fit_tasks, job.labels, settings)
+        with classes_preserved(parameters):
+            stored, save = resume.finished(), resume.save
+        graph = graph | {key: DataNode(key, results) for key, results in stored.items()}
+
+    general = {key: model for key, model in dispatcher.general_tasks.items() if key not in stored}
+    try:
+        with (
+            limit_threads(settings.threads.own),
+            nullcontext() if scheduler.shares_memory else classes_preserved(parameters),
+            routed(graph, general, job.labels.census, scheduler) as routed_graph,
+        ):
+            return stored | scheduler.run(
+                routed_graph,
+                [key for key in wanted if key not in stored],
+                stage="Fitting",
+                watched=[key for key in fit_tasks if key not in stored],
+                on_result=save,
+                slots=slots,
+            )
+    except WorkerDiedError as error:
+        if error.key not in fit_tasks:
+            raise
+        requests = fit_tasks[error.key].requests
+        raise crash_error(request.learner_name for request in requests) from error

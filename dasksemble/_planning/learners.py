@@ -1,0 +1,62 @@
+"""Decide which learners an ensemble fits, and on which subsets."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import cycle, product
+from typing import cast
+
+from sklearn.base import is_classifier
+
+from dasksemble._core.columns.parsing import Reading
+from dasksemble._core.ensemble import Ensemble, Subsemble
+from dasksemble._core.types import Estimator, NamedEstimator
+from dasksemble._data.census import Census
+from dasksemble._learners.fitting import check_can_fit
+from dasksemble._learners.inspection import table_encoder_of, unfitted_copy
+from dasksemble._learners.naming import named_learners
+from dasksemble._planning.plan import Subset
+from dasksemble.encoding import TableEncoder
+from dasksemble.library import default_library
+
+
+def choose_learners(
+    ensemble: Ensemble, census: Census, subset_rows: float, readings: Mapping[Hashable, Reading]
+) -> list[NamedEstimator]:
+    """The user's learners, or else the built-in library for subsets of this size."""
+    learners = named_learners(ensemble.estimators)
+    if ensemble.estimators is None:
+        learners = default_library(
+            classify=is_classifier(ensemble),
+            n_rows=int(subset_rows),
+            n_features=census.schema.width,
+            sparse=bool(census.schema.is_sparse),
+            scalable=isinstance(ensemble, Subsemble),
+        )
+    for name, learner in learners:
+        check_can_fit(name, learner, census.outcome, census.is_weighted)
+    return [(name, _with_readings(learner, readings)) for name, learner in learners]
+
+
+def _with_readings(learner: Estimator, readings: Mapping[Hashable, Reading]) -> Estimator:
+    """A learner whose encoder reads the columns as was decided from all rows."""
+    encoder = table_encoder_of(learner)
+    if encoder is None or encoder.readings or not readings:
+        return learner
+    learner = unfitted_copy(learner)
+    cast(TableEncoder, table_encoder_of(learner)).set_params(readings=readings)
+    return learner
+
+
+def assign_subsets(
+    ensemble: Ensemble, learners: Sequence[NamedEstimator], subsets: Sequence[Subset]
+) -> list[tuple[NamedEstimator, Subset]]:
+    """The learner and the subset of each model, in the order of level one."""
+    if not (isinstance(ensemble, Subsemble) and ensemble.assignment == "divisor"):
+        return list(product(learners, subsets))
+    if len(subsets) < len(learners):
+        raise ValueError(
+            f'assignment="divisor" gives each subset one learner, but there are '
+            f'{len(learners)} learners and {len(subsets)} subsets. Add subsets, or use "crossprod".'
+        )
+    return list(zip(cycle(learners), subsets))

@@ -1,0 +1,54 @@
+"""What must be found out about the data, beyond the census, before an ensemble is planned."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from dasksemble._core.ensemble import Ensemble
+from dasksemble._core.types import Estimator
+from dasksemble._learners.inspection import table_encoder_of
+from dasksemble._learners.naming import named_learners
+from dasksemble._planning.parameters import Strategies, ensembles_in_graph
+from dasksemble._planning.validation import ValidationStrategy
+
+
+class Needs(NamedTuple):
+    """Each of these costs time or memory, so it is done only on demand."""
+
+    partitions: bool  # count the rows by chunk
+    readings: bool  # decide how encoders read each raw column
+    column_families: bool  # note what each column holds, so that prediction can check it
+    targets: bool  # gather y and the groups
+
+
+def needs_of(
+    ensemble: Ensemble, strategies: Mapping[str, Strategies], outer: ValidationStrategy | None
+) -> Needs:
+    subsets = [each.subsets for each in strategies.values()]
+    validations = [each.validation for each in strategies.values()]
+    if outer is not None:
+        validations.append(outer)
+    return Needs(
+        partitions=any(each.by_partition for each in subsets),
+        readings=_has_table_encoder(ensemble) or any(each.reads_raw_columns for each in subsets),
+        column_families=not _only_encoders_see_columns(ensemble),
+        targets=any(each.needs_targets for each in validations),
+    )
+
+
+def _has_table_encoder(ensemble: Ensemble) -> bool:
+    """Whether some learner in the graph begins with a `TableEncoder`."""
+    for _, each in ensembles_in_graph(ensemble):
+        learners = named_learners(each.estimators)
+        if each.estimators is None or any(table_encoder_of(learner) for _, learner in learners):
+            return True
+    return False
+
+
+def _only_encoders_see_columns(estimator: Estimator) -> bool:
+    """If so, a column may come in another form at prediction, since they can read it."""
+    if not isinstance(estimator, Ensemble):
+        return table_encoder_of(estimator) is not None
+    learners = [learner for _, learner in named_learners(estimator.estimators)]
+    return not estimator.passthrough and all(map(_only_encoders_see_columns, learners))
