@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
@@ -15,69 +16,28 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dasksemble._core.arrays import as_matrix
-from dasksemble._core.columns import parsing
+from dasksemble._core.columns import features
 from dasksemble._core.columns.kinds import FEW_LEVELS, decide
-from dasksemble._core.columns.parsing import Reading
+from dasksemble._core.columns.reading import (
+    Reading,
+    read_dates,
+    read_durations,
+    read_levels,
+    read_numbers,
+)
 from dasksemble._core.columns.survey import survey
+from dasksemble._core.schema import as_features
 from dasksemble._core.stored import Stored, upgraded_encoder
+from dasksemble._core.types import Features
 
 __all__ = ["RelevanceScaler", "SparseTableEncoder", "TableEncoder", "TextEncoder"]
 
 _OUTPUTS = ("codes", "categories", "dense")
 _COMMON_WORDS = 64
-_WORD = r"\w+"
 _TFIDF_SCALE = 3  # rows of length 1 would suffer too much from the penalty that suits the rest
-_WILD = 1e6  # times a column's usual spread; beside such a value, single precision loses the rest
-_LARGEST = 1e150  # its square is finite
+_TESTED_CLASSES = 3  # the commonest ones stand for all
 
 _Table: TypeAlias = pd.DataFrame | np.ndarray
-
-
-def _date_parts(dates: np.ndarray) -> Iterator[np.ndarray]:
-    """The day number, month, weekday and hour of each time; NaN for NaT."""
-    days = dates.astype("datetime64[D]")
-    epoch, day = np.datetime64(0, "D"), np.timedelta64(1, "D")
-    yield (dates - epoch) / day
-    yield np.where(np.isnat(dates), np.nan, dates.astype("datetime64[M]").astype(int) % 12 + 1)
-    yield ((days - epoch) / day + 3) % 7  # the epoch was a Thursday
-    yield (dates.astype("datetime64[m]") - days) / np.timedelta64(1, "h")
-
-
-def _common_levels(name: Hashable, column: pd.Series) -> pd.Index:
-    """The levels that occur at least twice, commonest first."""
-    codes, text = parsing.distinct_text(name, column)
-    counts = pd.Series(np.bincount(codes[codes >= 0])).groupby(parsing.tidy(text)).sum()
-    common = counts[(counts > 1) & (counts.index != "")]
-    return pd.Index(common.sort_values(ascending=False, kind="stable").index, dtype=object)
-
-
-def _documents(name: Hashable, column: pd.Series) -> np.ndarray:
-    if (given := parsing.family(column.dtype)) not in ("text", "category") and column.count():
-        parsing.refuse_other_kind(name, "text", given)
-    codes, text = parsing.distinct_text(name, column)
-    return np.append(parsing.tidy(text), "")[codes]
-
-
-def _vocabulary(documents: np.ndarray, most: int | None = None) -> list[str]:
-    """The words that are in two or more documents but not in all, commonest first."""
-    words = pd.Series(documents, dtype=object).str.lower().str.findall(_WORD)
-    counts = words.map(set).explode().value_counts().sort_index()
-    counts = counts[counts.between(2, len(documents) - 1)]
-    return counts.sort_values(ascending=False, kind="stable").index[:most].tolist()
-
-
-def _limits(column: np.ndarray) -> tuple[float, float]:
-    """A quarter more than the column's range at each end, less any wild values in it."""
-    known = np.clip(column[~np.isnan(column)], -_LARGEST, _LARGEST)
-    if not len(known):
-        return 0, 0
-    low, high = known.min(), known.max()
-    tail = min(len(known) // 100 + 1, (len(known) - 1) // 2)
-    usual_low, usual_high = np.partition(known, [tail, -1 - tail])[[tail, -1 - tail]]
-    if reach := _WILD * (usual_high - usual_low):
-        low, high = max(low, usual_low - reach), min(high, usual_high + reach)
-    margin = (high - low) / 4
-    return low - margin, high + margin
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
@@ -117,98 +77,111 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.output = output
         self.readings = readings
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Features, y: ArrayLike | None = None) -> Self:
         """Learn each column's kind, levels and scale."""
         if self.output not in _OUTPUTS:
             raise ValueError(f"output must be one of {_OUTPUTS}; got {self.output!r}.")
         self.n_features_in_ = np.shape(X)[1]
         self.readings_: dict[Hashable, Reading] = {}
-        if not sparse.issparse(X):
-            self.readings_ = dict(self.readings or decide([survey(X)]))
-            X = self._conform(X)
+        self.kinds_: dict[Hashable, str] = {}
+        self.levels_: dict[Hashable, pd.Index] = {}
+        self.words_: dict[Hashable, list[str]] = {}
+        if sparse.issparse(X):
+            return self
+
+        self.readings_ = dict(self.readings or decide([survey(X)]))
         self.kinds_ = {name: reading["kind"] for name, reading in self.readings_.items()}
-        self.levels_ = {
-            name: _common_levels(name, column)
-            for name, column in self._columns(X, "category", "text")
-        }
-        self.words_ = {
-            name: _vocabulary(_documents(name, column), _COMMON_WORDS)
-            for name, column in self._columns(X, "text")
-        }
+        X = self._conform(X)
+        for name, column in self._columns(X, "category", "text"):
+            self.levels_[name] = features.common_levels(name, column)
+        for name, column in self._columns(X, "text"):
+            self.words_[name] = features.vocabulary(features.documents(name, column), _COMMON_WORDS)
         if self.output == "dense" and self.readings_:
             self._fit_dense(self._numbers(X), self._codes(X), y)
         return self
 
-    def _fit_dense(self, numbers: np.ndarray, codes: list[np.ndarray], y: Any) -> None:
-        self.low_, self.high_ = np.transpose([_limits(column) for column in numbers.T])
+    def _fit_dense(self, numbers: np.ndarray, codes: list[np.ndarray], y: ArrayLike | None) -> None:
+        ranges = [features.plausible_range(column) for column in numbers.T]
+        self.low_, self.high_ = np.transpose(ranges)
         clipped = pd.DataFrame(np.clip(numbers, self.low_, self.high_))
         self.median_ = clipped.median().fillna(0).to_numpy()
         spread = clipped.std().to_numpy()
-        self.scale_ = np.where(spread > 1e-12 * np.abs(self.median_), spread, 1)
-        missing = np.isnan(numbers)
-        self.gaps_ = missing.any(axis=0) & ~missing.all(axis=0)
-        self.indicators_ = []
-        for own, levels in zip(codes, self.levels_.values(), strict=True):
-            # Where the first level follows from the rest, it needs no indicator.
-            is_implied = len(levels) <= 2 and own.min() == 0
-            self.indicators_.append(np.arange(int(is_implied), min(len(levels), FEW_LEVELS)))
+        varies = spread > 1e-12 * np.abs(self.median_)
+        self.scale_ = np.where(varies, spread, 1)
 
-    def _conform(self, X: Any) -> _Table:
+        is_missing = np.isnan(numbers)
+        self.gaps_ = is_missing.any(axis=0) & ~is_missing.all(axis=0)
+        self.indicators_ = []
+        for column, levels in zip(codes, self.levels_.values(), strict=True):
+            # Of two levels with none missing, the first follows from the second.
+            first = 1 if len(levels) <= 2 and column.min() == 0 else 0
+            self.indicators_.append(np.arange(first, min(len(levels), FEW_LEVELS)))
+
+    def _conform(self, X: Features) -> _Table:
         """X with the training columns in their order: by name if it has them, else by position."""
         names = list(self.readings_)
         if hasattr(X, "columns"):
-            X = X if isinstance(X, pd.DataFrame) else X.to_pandas()
+            X = cast(pd.DataFrame, as_features(X))  # it may be a Polars frame
             if list(X.columns) == names:
                 return X
             absent = [name for name in names if name not in X.columns]
             if not absent:
                 return X[names]
-            if names != list(range(len(names))):
+            was_fitted_on_array = names == list(range(len(names)))
+            if not was_fitted_on_array:
                 raise ValueError(f"X lacks the columns {absent}, which the encoder was fitted on.")
         else:
-            X = X.toarray() if sparse.issparse(X) else np.asarray(X)
+            X = cast(sparse.csr_matrix, X).toarray() if sparse.issparse(X) else np.asarray(X)
         if X.shape[1:] != (len(names),):
             raise ValueError(f"X has the shape {X.shape}, but needs {len(names)} columns.")
         return X
 
     def _columns(self, X: _Table, *kinds: str) -> Iterator[tuple[Hashable, pd.Series]]:
         """The name and values of each column of these kinds."""
-        for i, (name, kind) in enumerate(self.kinds_.items()):
-            if kind in kinds:
-                yield name, X.iloc[:, i] if isinstance(X, pd.DataFrame) else pd.Series(X[:, i])
+        for position, (name, kind) in enumerate(self.kinds_.items()):
+            if kind not in kinds:
+                continue
+            if isinstance(X, pd.DataFrame):
+                yield name, X.iloc[:, position]
+            else:
+                yield name, pd.Series(X[:, position])
 
     def _numbers(self, X: _Table) -> np.ndarray:
         """All that is not a category, with NaN for what is missing."""
-        is_plain = all(r["kind"] == "number" and not r.get("unit") for r in self.readings_.values())
-        matrix = as_matrix(X) if is_plain else None
+        has_only_plain_numbers = all(
+            reading["kind"] == "number" and not reading.get("unit")
+            for reading in self.readings_.values()
+        )
+        matrix = as_matrix(X) if has_only_plain_numbers else None
         if matrix is None:
-            columns = [
-                part
-                for name, column in self._columns(X, "number", "date", "duration", "text")
-                for part in self._parts(name, column)
-            ]
-            matrix = np.column_stack(columns or [np.zeros(len(X))])
+            parts = []
+            for name, column in self._columns(X, "number", "date", "duration", "text"):
+                parts += self._numbers_of(name, column)
+            matrix = np.column_stack(parts or [np.zeros(len(X))])  # a learner needs some feature
         return np.where(np.isfinite(matrix), matrix, np.nan).astype(float, copy=False)
 
-    def _parts(self, name: Hashable, column: pd.Series) -> Iterator[np.ndarray]:
+    def _numbers_of(self, name: Hashable, column: pd.Series) -> list[np.ndarray]:
         reading = self.readings_[name]
         if reading["kind"] == "number":
-            yield parsing.read_numbers(name, column, reading)
-        elif reading["kind"] == "duration":
-            yield parsing.read_durations(name, column)
-        elif reading["kind"] == "date":
-            yield from _date_parts(parsing.read_dates(name, column, reading))
-        elif words := self.words_[name]:
-            counter = CountVectorizer(token_pattern=_WORD, vocabulary=words, binary=True)
-            yield counter.transform(_documents(name, column)).toarray()
+            return [read_numbers(name, column, reading)]
+        if reading["kind"] == "duration":
+            return [read_durations(name, column)]
+        if reading["kind"] == "date":
+            return features.date_parts(read_dates(name, column, reading))
+        words = self.words_[name]
+        if not words:
+            return []
+        counter = CountVectorizer(token_pattern=features.WORD, vocabulary=words, binary=True)
+        return [counter.transform(features.documents(name, column)).toarray()]
 
     def _codes(self, X: _Table) -> list[np.ndarray]:
+        """For each column that has levels, each row's position among them, or -1."""
         return [
-            parsing.read_levels(name, column, self.levels_[name])
+            read_levels(name, column, self.levels_[name])
             for name, column in self._columns(X, "category", "text")
         ]
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Features) -> Features:
         """Encode rows that have the training columns."""
         check_is_fitted(self)
         if not self.readings_:  # it was fitted on a sparse matrix
@@ -218,21 +191,23 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         if self.output == "dense":
             return self._dense(X, numbers, codes)
         if self.output == "codes" or not codes:
-            return np.column_stack([numbers, *(np.where(own < 0, np.nan, own) for own in codes)])
+            return np.column_stack([numbers, *map(features.with_nan, codes)])
         categoricals = [
-            pd.Categorical.from_codes(own, range(max(len(levels), 1)))
-            for own, levels in zip(codes, self.levels_.values(), strict=True)
+            pd.Categorical.from_codes(column, categories=range(max(len(levels), 1)))
+            for column, levels in zip(codes, self.levels_.values(), strict=True)
         ]
         columns = [*numbers.T, *categoricals]
         return pd.DataFrame({f"x{i}": column for i, column in enumerate(columns)})
 
-    def _dense(self, X: _Table, numbers: np.ndarray, codes: list[np.ndarray]) -> Any:
-        missing = np.isnan(numbers)
+    def _dense(self, X: _Table, numbers: np.ndarray, codes: list[np.ndarray]) -> Features:
+        is_missing = np.isnan(numbers)
         scaled = (np.clip(numbers, self.low_, self.high_) - self.median_) / self.scale_
-        scaled[missing] = 0
-        pairs = zip(codes, self.indicators_, strict=True)
-        indicators = [own[:, None] == shown for own, shown in pairs]
-        return np.column_stack([scaled, missing[:, self.gaps_], *indicators])
+        scaled[is_missing] = 0
+        indicators = [
+            column[:, None] == levels
+            for column, levels in zip(codes, self.indicators_, strict=True)
+        ]
+        return np.column_stack([scaled, is_missing[:, self.gaps_], *indicators])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -242,35 +217,6 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def __setstate__(self, state: Stored) -> None:
         super().__setstate__(upgraded_encoder(state))
-
-
-def _levels_matter(codes: np.ndarray, y: np.ndarray, classify: bool) -> bool:
-    """Whether neighbouring levels differ in their mean y by more than noise explains.
-
-    They do for the codes of shops or towns, and don't for a quantity whose effect is smooth.
-    """
-    known = codes >= 0
-    level = np.unique(codes[known], return_inverse=True)[1]
-    counts = np.bincount(level)
-    if len(counts) <= FEW_LEVELS or counts.mean() < 1.5:
-        return False
-    if classify:  # the three commonest classes stand for all
-        classes = pd.factorize(y, sort=True)[0]
-        targets = [1.0 * (classes == k) for k in np.argsort(-np.bincount(classes))[:3]]
-    else:
-        targets = [y - np.mean(y)]
-    between = within = 0.0
-    for target in targets:
-        means = np.bincount(level, target[known]) / counts
-        between += np.mean(np.diff(means) ** 2 / (1 / counts[1:] + 1 / counts[:-1]))
-        within += np.sum((target[known] - means[level]) ** 2) / (len(level) - len(counts))
-    standard_error = np.sqrt(3 / len(counts))  # of between / within, if levels are all alike
-    return bool(between > within * (1 + 4 * standard_error))
-
-
-def _one_hot(codes: np.ndarray, size: int) -> sparse.csr_matrix:
-    rows = np.flatnonzero(codes >= 0)
-    return sparse.csr_matrix((np.ones(len(rows)), (rows, codes[rows])), (len(codes), size))
 
 
 class SparseTableEncoder(TableEncoder):
@@ -296,48 +242,66 @@ class SparseTableEncoder(TableEncoder):
         self.classify = classify
         self.readings = readings
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Features, y: ArrayLike | None = None) -> Self:
         """Learn the dense encoding, the levels that matter, and the words."""
         super().fit(X, y)
-        self.vectorizers_ = {}
-        for name, column in self._columns(self._conform(X), "text") if self.words_ else ():
-            documents = _documents(name, column)
-            if words := _vocabulary(documents):
-                vectorizer = TfidfVectorizer(token_pattern=_WORD, vocabulary=words)
+        self.vectorizers_: dict[Hashable, TfidfVectorizer] = {}
+        if not self.words_:
+            return self
+        for name, column in self._columns(self._conform(X), "text"):
+            documents = features.documents(name, column)
+            words = features.vocabulary(documents)
+            if words:
+                vectorizer = TfidfVectorizer(token_pattern=features.WORD, vocabulary=words)
                 self.vectorizers_[name] = vectorizer.fit(documents)
         return self
 
-    def _fit_dense(self, numbers: np.ndarray, codes: list[np.ndarray], y: Any) -> None:
+    def _fit_dense(self, numbers: np.ndarray, codes: list[np.ndarray], y: ArrayLike | None) -> None:
         super()._fit_dense(numbers, codes, y)
+        # The levels of each column that gets an indicator for all, by its position.
         self.coded_values_: dict[int, np.ndarray] = {}
-        for i, column in enumerate(self._as_values(numbers, codes)):
-            if not (column % 1 > 0).any():
-                own, values = pd.factorize(column, sort=True)
-                if _levels_matter(own, np.asarray(y), self.classify):
-                    self.coded_values_[i] = values
+        for position, column in enumerate(_all_columns(numbers, codes)):
+            has_fractions = (column % 1 > 0).any()
+            if has_fractions:
+                continue
+            level_of_row, levels = pd.factorize(column, sort=True)
+            if not features.has_many_repeated_levels(level_of_row):
+                continue
+            if features.levels_matter(level_of_row, self._targets(np.asarray(y))):
+                self.coded_values_[position] = levels
 
-    @staticmethod
-    def _as_values(numbers: np.ndarray, codes: list[np.ndarray]) -> list[np.ndarray]:
-        return [*numbers.T, *(np.where(own < 0, np.nan, own) for own in codes)]
+    def _targets(self, y: np.ndarray) -> list[np.ndarray]:
+        """y as columns of numbers."""
+        if not self.classify:
+            return [y - np.mean(y)]
+        class_of_row, _ = pd.factorize(y, sort=True)
+        commonest = np.argsort(-np.bincount(class_of_row))[:_TESTED_CLASSES]
+        return [(class_of_row == code).astype(float) for code in commonest]
 
-    def _dense(self, X: _Table, numbers: np.ndarray, codes: list[np.ndarray]) -> Any:
-        dense, columns = super()._dense(X, numbers, codes), self._as_values(numbers, codes)
-        wide = [
-            _one_hot(pd.Index(values).get_indexer(columns[i]), len(values))
-            for i, values in self.coded_values_.items()
-        ]
-        wide += [
-            _TFIDF_SCALE * self.vectorizers_[name].transform(_documents(name, column))
-            for name, column in self._columns(X, "text")
-            if name in self.vectorizers_
-        ]
-        return sparse.hstack([sparse.csr_matrix(dense), *wide], "csr") if wide else dense
+    def _dense(self, X: _Table, numbers: np.ndarray, codes: list[np.ndarray]) -> Features:
+        dense = super()._dense(X, numbers, codes)
+        columns = _all_columns(numbers, codes)
+        wide = []
+        for position, levels in self.coded_values_.items():
+            level_of_row = pd.Index(levels).get_indexer(columns[position])
+            wide.append(features.one_hot(level_of_row, len(levels)))
+        for name, column in self._columns(X, "text"):
+            if name in self.vectorizers_:
+                tfidf = self.vectorizers_[name].transform(features.documents(name, column))
+                wide.append(_TFIDF_SCALE * tfidf)
+        if not wide:
+            return dense
+        return sparse.hstack([sparse.csr_matrix(dense), *wide], format="csr")
+
+
+def _all_columns(numbers: np.ndarray, codes: list[np.ndarray]) -> list[np.ndarray]:
+    return [*numbers.T, *map(features.with_nan, codes)]
 
 
 class TextEncoder(TfidfVectorizer):
     """``TfidfVectorizer`` that takes a missing document as an empty one."""
 
-    def decode(self, doc: Any) -> str:
+    def decode(self, doc: object) -> str:
         """The document as a string."""
         return super().decode(doc) if isinstance(doc, str | bytes) else ""
 
@@ -357,15 +321,16 @@ class RelevanceScaler(TransformerMixin, BaseEstimator):
         self.power = power
         self.classify = classify
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn ``scale_``."""
         X = np.asarray(X)
         target = pd.get_dummies(y, dtype=float).to_numpy() if self.classify else y
         coef = RidgeCV(np.logspace(-3, 4, 8)).fit(X, target).coef_
-        scale = np.linalg.norm(np.atleast_2d(coef), axis=0) ** self.power
-        self.scale_ = scale / (np.sqrt(np.var(X * scale, axis=0).sum()) or 1)
+        relevance = np.linalg.norm(np.atleast_2d(coef), axis=0) ** self.power
+        total_variance = np.var(X * relevance, axis=0).sum()
+        self.scale_ = relevance / (np.sqrt(total_variance) or 1)
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: ArrayLike) -> np.ndarray:
         """Multiply by ``scale_``."""
         return np.asarray(X) * self.scale_

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
@@ -15,20 +17,23 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer, SplineTransformer, StandardScaler
 
 from dasksemble._core.penalties import logistic_regression
+from dasksemble._core.types import Estimator, NamedEstimator
 from dasksemble._learners.inspection import unfitted_copy
 from dasksemble._learners.naming import named_learners
 from dasksemble.encoding import RelevanceScaler, SparseTableEncoder, TableEncoder, TextEncoder
 from dasksemble.network import NetworkClassifier, NetworkRegressor
 from dasksemble.scaling import ScaledClassifier, ScaledRegressor
 
-SMALL_ROWS, _LARGE_ROWS = 2_000, 50_000
-# Each kernel's power of relevance, and its gamma.
-_KERNELS = {"kernel": (0.0, 0.03), "smooth_kernel": (0.5, 0.03), "local_kernel": (0.5, 0.2)}
+SMALL_ROWS = 2_000
+_LARGE_ROWS = 50_000
+_MOST_SPLINE_FEATURES = 200
+
+_Grid: TypeAlias = Mapping[str, Sequence[object]]
 
 
 def expand_grid(
-    estimator: Any, grid: Mapping[str, Any] | Sequence[Mapping[str, Any]], name: str | None = None
-) -> list[tuple[str, Any]]:
+    estimator: Estimator, grid: _Grid | Sequence[_Grid], name: str | None = None
+) -> list[NamedEstimator]:
     """One named candidate for each point of a parameter grid.
 
     Parameters
@@ -47,9 +52,9 @@ def expand_grid(
     candidates = []
     for point in ParameterGrid(grid):
         label = ", ".join(f"{key}={value}" for key, value in point.items()).replace("__", ".")
-        candidates.append(
-            (f"{stem}({label})", unfitted_copy(unfitted_copy(estimator).set_params(**point)))
-        )
+        candidate = unfitted_copy(estimator).set_params(**point)
+        # The second copy is for estimators among the grid's values, which points share.
+        candidates.append((f"{stem}({label})", unfitted_copy(candidate)))
     return candidates
 
 
@@ -59,7 +64,7 @@ def default_library(
     n_features: int | None,
     sparse: bool = False,
     scalable: bool = False,
-) -> list[tuple[str, Any]]:
+) -> list[NamedEstimator]:
     """The built-in library, which ``estimators=None`` stands for, as pairs that can be extended.
 
     Parameters
@@ -75,97 +80,222 @@ def default_library(
     >>> [name for name, _ in default_library(classify=True, n_rows=10_000, n_features=20)]
     ['linear', 'boosting', 'splines', 'forest', 'network']
     """
-    from lightgbm import LGBMClassifier, LGBMRegressor  # slow to import
-
-    from dasksemble.boosting import EarlyStoppingClassifier, EarlyStoppingRegressor
-
-    small, large = n_rows < SMALL_ROWS, n_rows >= _LARGE_ROWS
-
-    scaled = ScaledClassifier if classify else ScaledRegressor
-
-    def linear(C: float = 1.0, least: float = 1e-3) -> Any:
-        if classify:
-            return logistic_regression(1 / C, max_iter=2000)
-        return RidgeCV(np.geomspace(least, 1e4, 24)) if small and not sparse else Ridge(1 / C)
-
-    def boosting(stop_early: bool = True, /, **params: Any) -> Any:
-        kinds = (LGBMRegressor, LGBMClassifier)
-        if stop_early:
-            kinds = (EarlyStoppingRegressor, EarlyStoppingClassifier)
-        # LightGBM otherwise picks its way of summing by a timing test.
-        return kinds[classify](verbose=-1, force_row_wise=True, deterministic=True, **params)
-
+    problem = _Problem(classify, n_rows, n_features or 0, is_sparse=sparse, is_scalable=scalable)
     if n_features is None:
-        return [("linear", make_pipeline(TextEncoder(), scaled(linear(10))))]
-    # A tree that drew too few features could not learn their interaction.
-    columns = max(0.6, min(3 / max(n_features, 1), 1))
-    bagging = {"subsample": 0.8, "subsample_freq": 1, "colsample_bytree": columns}
-    if small:
-        trees = boosting(
-            False,
+        recipes = _FOR_TEXT
+    elif scalable or sparse:
+        recipes = _SCALABLE
+    else:
+        recipes = _SCALABLE | _OTHERS
+
+    scaled = problem.classes.scaled
+    library = []
+    for name, recipe in recipes.items():
+        steps = recipe(problem)
+        if steps is not None:
+            *transformers, model = steps
+            library.append((name, make_pipeline(*transformers, scaled(model))))
+    return library
+
+
+class _Classes(NamedTuple):
+    """The estimators of one task, regression or classification."""
+
+    scaled: type
+    boosting: type
+    early_stopping: type
+    forest: type
+    network: type
+
+
+@dataclass(frozen=True)
+class _Problem:
+    """What the learners are sized for."""
+
+    classify: bool
+    n_rows: int
+    n_features: int
+    is_sparse: bool
+    is_scalable: bool
+
+    @property
+    def is_small(self) -> bool:
+        return self.n_rows < SMALL_ROWS
+
+    @property
+    def is_large(self) -> bool:
+        return self.n_rows >= _LARGE_ROWS
+
+    @property
+    def classes(self) -> _Classes:
+        from lightgbm import LGBMClassifier, LGBMRegressor  # slow to import
+
+        from dasksemble.boosting import EarlyStoppingClassifier, EarlyStoppingRegressor
+
+        if self.classify:
+            return _Classes(
+                scaled=ScaledClassifier,
+                boosting=LGBMClassifier,
+                early_stopping=EarlyStoppingClassifier,
+                forest=ExtraTreesClassifier,
+                network=NetworkClassifier,
+            )
+        return _Classes(
+            scaled=ScaledRegressor,
+            boosting=LGBMRegressor,
+            early_stopping=EarlyStoppingRegressor,
+            forest=ExtraTreesRegressor,
+            network=NetworkRegressor,
+        )
+
+    def linear_model(self, C: float, least_alpha: float = 1e-3) -> Estimator:
+        """A model with the L2 penalty 1 / C. A small regression searches for its own penalty."""
+        if self.classify:
+            return logistic_regression(1 / C, max_iter=2000)
+        if self.is_small and not self.is_sparse:
+            return RidgeCV(alphas=np.geomspace(least_alpha, 1e4, 24))
+        return Ridge(alpha=1 / C)
+
+    def lightgbm(self, *, stop_early: bool, **params: object) -> Estimator:
+        kind = self.classes.early_stopping if stop_early else self.classes.boosting
+        # LightGBM otherwise picks its way of summing by a timing test.
+        return kind(verbose=-1, force_row_wise=True, deterministic=True, **params)
+
+
+# A recipe gives the steps of one learner's pipeline, or None if that does not suit the problem.
+_Steps: TypeAlias = list[Estimator] | None
+_Recipes: TypeAlias = dict[str, Callable[[_Problem], _Steps]]
+
+
+def _linear(problem: _Problem) -> _Steps:
+    return [SparseTableEncoder(problem.classify), problem.linear_model(C=1.0)]
+
+
+def _linear_on_text(problem: _Problem) -> _Steps:
+    return [TextEncoder(), problem.linear_model(C=10)]
+
+
+def _boosting(problem: _Problem) -> _Steps:
+    # A tree that drew fewer than three features could not learn their interaction.
+    share_of_three = min(3 / max(problem.n_features, 1), 1)
+    bagging = {"subsample": 0.8, "subsample_freq": 1, "colsample_bytree": max(0.6, share_of_three)}
+    if problem.is_small:
+        model = problem.lightgbm(
+            stop_early=False,
             n_estimators=200,
             learning_rate=0.04,
             num_leaves=6,
             min_child_samples=5,
             **bagging,
         )
-    elif large:
-        trees = boosting(n_estimators=1000 if scalable else 3000, num_leaves=127, reg_lambda=1)
-    else:
-        leaves = {"num_leaves": 24, "min_child_samples": int(np.clip(n_rows // 200, 10, 50))}
-        bins = 63 if n_features > 16 else 255
-        trees = boosting(
-            n_estimators=2000, learning_rate=0.05, reg_lambda=10, max_bin=bins, **leaves, **bagging
+    elif problem.is_large:
+        n_rounds = 1000 if problem.is_scalable else 3000
+        model = problem.lightgbm(
+            stop_early=True, n_estimators=n_rounds, num_leaves=127, reg_lambda=1
         )
-    steps: dict[str, list[Any]] = {
-        "linear": [SparseTableEncoder(classify), linear()],
-        "boosting": [TableEncoder("codes"), trees],
-    }
+    else:
+        model = problem.lightgbm(
+            stop_early=True,
+            n_estimators=2000,
+            learning_rate=0.05,
+            num_leaves=24,
+            min_child_samples=int(np.clip(problem.n_rows // 200, 10, 50)),
+            reg_lambda=10,
+            max_bin=63 if problem.n_features > 16 else 255,
+            **bagging,
+        )
+    return [TableEncoder("codes"), model]
 
-    if not (scalable or sparse):
-        if not large and n_features <= 200:
-            splines = SplineTransformer(
-                4 if small else 6, degree=2, extrapolation="linear" if small else "constant"
-            )
-            steps["splines"] = [TableEncoder(), splines, linear(0.5)]
-        forest = ExtraTreesClassifier if classify else ExtraTreesRegressor
-        if small:
-            steps["forest"] = [TableEncoder(), forest(60, min_samples_leaf=2, max_features=0.7)]
-            for name, (power, gamma) in _KERNELS.items():
-                kernel = Nystroem(gamma=gamma, n_components=int(np.clip(n_rows // 2, 1, 200)))
-                scaler = RelevanceScaler(power, classify)
-                steps[name] = [TableEncoder(), scaler, kernel, linear(3 / gamma, 1e-6)]
-        else:
-            # Neither a network nor random splits can ignore a useless feature as boosting does.
-            probe = boosting(
-                False,
-                n_estimators=30,
-                learning_rate=0.2,
-                num_leaves=15,
-                max_bin=31,
-                importance_type="gain",
-            )
-            gains = "estimator.feature_importances_"
-            selector = SelectFromModel(
-                scaled(probe), threshold="0.35*mean", importance_getter=gains
-            )
-            screen = [TableEncoder(), selector]
-            if large:
-                wide = {
-                    "num_leaves": 255,
-                    "cat_smooth": 50,
-                    "cat_l2": 50,
-                    "min_data_per_group": 300,
-                }
-                trees = boosting(n_estimators=1500, colsample_bytree=0.9, reg_lambda=1, **wide)
-                steps["wide_boosting"] = [TableEncoder("categories"), trees]
-            else:
-                steps["forest"] = [*screen, forest(50, min_samples_leaf=4, max_features=0.5)]
-            network = NetworkClassifier if classify else NetworkRegressor
-            epochs, alpha = int(np.clip(3e6 // n_rows, 4, 30)), 2000 / max(n_rows, 10_000)
-            ranks = [QuantileTransformer(n_quantiles=50), StandardScaler()]
-            steps["network"] = [*screen, *ranks, network(epochs, alpha)]
+
+def _splines(problem: _Problem) -> _Steps:
+    if problem.is_large or problem.n_features > _MOST_SPLINE_FEATURES:
+        return None
+    if problem.is_small:
+        splines = SplineTransformer(n_knots=4, degree=2, extrapolation="linear")
+    else:
+        splines = SplineTransformer(n_knots=6, degree=2, extrapolation="constant")
+    return [TableEncoder(), splines, problem.linear_model(C=0.5)]
+
+
+def _forest(problem: _Problem) -> _Steps:
+    if problem.is_large:
+        return None
+    forest = problem.classes.forest
+    if problem.is_small:
+        return [TableEncoder(), forest(n_estimators=60, min_samples_leaf=2, max_features=0.7)]
+    return [*_screening(problem), forest(n_estimators=50, min_samples_leaf=4, max_features=0.5)]
+
+
+def _kernel(problem: _Problem, *, relevance_power: float, gamma: float) -> _Steps:
+    if not problem.is_small:
+        return None
     return [
-        (name, unfitted_copy(make_pipeline(*front, scaled(last))))
-        for name, (*front, last) in steps.items()
+        TableEncoder(),
+        RelevanceScaler(relevance_power, problem.classify),
+        Nystroem(gamma=gamma, n_components=int(np.clip(problem.n_rows // 2, 1, 200))),
+        problem.linear_model(C=3 / gamma, least_alpha=1e-6),
     ]
+
+
+def _wide_boosting(problem: _Problem) -> _Steps:
+    if not problem.is_large:
+        return None
+    model = problem.lightgbm(
+        stop_early=True,
+        n_estimators=1500,
+        num_leaves=255,
+        colsample_bytree=0.9,
+        reg_lambda=1,
+        cat_smooth=50,
+        cat_l2=50,
+        min_data_per_group=300,
+    )
+    return [TableEncoder("categories"), model]
+
+
+def _network(problem: _Problem) -> _Steps:
+    if problem.is_small:
+        return None
+    epochs = int(np.clip(3e6 // problem.n_rows, 4, 30))
+    alpha = 2000 / max(problem.n_rows, 10_000)
+    return [
+        *_screening(problem),
+        QuantileTransformer(n_quantiles=50),
+        StandardScaler(),
+        problem.classes.network(epochs=epochs, alpha=alpha),
+    ]
+
+
+def _screening(problem: _Problem) -> list[Estimator]:
+    """Steps that keep the features that a quick boosted model finds useful.
+
+    Neither a network nor random splits can ignore a useless feature as boosting does.
+    """
+    quick_model = problem.lightgbm(
+        stop_early=False,
+        n_estimators=30,
+        learning_rate=0.2,
+        num_leaves=15,
+        max_bin=31,
+        importance_type="gain",
+    )
+    selector = SelectFromModel(
+        problem.classes.scaled(quick_model),
+        threshold="0.35*mean",
+        importance_getter="estimator.feature_importances_",
+    )
+    return [TableEncoder(), selector]
+
+
+# The learners, in the order of level one.
+_FOR_TEXT: _Recipes = {"linear": _linear_on_text}
+_SCALABLE: _Recipes = {"linear": _linear, "boosting": _boosting}
+_OTHERS: _Recipes = {
+    "splines": _splines,
+    "forest": _forest,
+    "kernel": partial(_kernel, relevance_power=0.0, gamma=0.03),
+    "smooth_kernel": partial(_kernel, relevance_power=0.5, gamma=0.03),
+    "local_kernel": partial(_kernel, relevance_power=0.5, gamma=0.2),
+    "wide_boosting": _wide_boosting,
+    "network": _network,
+}

@@ -78,6 +78,10 @@ class WeightedMetalearner(BaseEstimator):
         """The prediction that a score stands for."""
         return self._loss().inverse_link(score)
 
+    def has_link(self) -> bool:
+        """Whether models are added up on another scale than that of their predictions."""
+        return self._loss().has_link
+
     def restricted_to(self, keep: np.ndarray) -> Self:
         """A copy for only those models at which `keep` is true."""
         new = copy.copy(self)

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+import copy
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.neural_network import MLPClassifier, MLPRegressor
+
+_HIDDEN_LAYERS = (64, 32)
+_BATCH_ROWS = 512
 
 
 class _Network(BaseEstimator):
@@ -23,33 +28,56 @@ class _Network(BaseEstimator):
         self.alpha = alpha
         self.random_state = random_state
 
-    def _train(self, kind: type, X: Any, y: np.ndarray, weight: Any, **extra: Any) -> Self:
-        X, state = np.asarray(X, np.float32), np.random.RandomState(self.random_state)
-        options = {"batch_size": min(512, len(X)), "learning_rate_init": 0.01}
-        self.model_ = model = kind(
-            hidden_layer_sizes=(64, 32), alpha=self.alpha, random_state=state, **options
+    def _train(
+        self,
+        perceptron: type,
+        X: ArrayLike,
+        y: np.ndarray,
+        sample_weight: ArrayLike | None,
+        **fit_params: object,
+    ) -> Self:
+        X = np.asarray(X, np.float32)
+        model = perceptron(
+            hidden_layer_sizes=_HIDDEN_LAYERS,
+            alpha=self.alpha,
+            batch_size=min(_BATCH_ROWS, len(X)),
+            learning_rate_init=0.01,
+            random_state=np.random.RandomState(self.random_state),
         )
-        weight = None if weight is None else np.divide(weight, np.mean(weight)) + 1e-9
-        history = []
-        for _ in range(self.epochs):
-            model.partial_fit(X, y, sample_weight=weight, **extra)
-            history.append([layer.copy() for layer in model.coefs_ + model.intercepts_])
-        means = [np.mean(layer, axis=0) for layer in zip(*history[self.epochs // 2 :], strict=True)]
-        model.coefs_, model.intercepts_ = means[:3], means[3:]
+        weight = None
+        if sample_weight is not None:
+            weight = np.asarray(sample_weight)
+            weight = weight / weight.mean() + 1e-9  # a batch of zeros would have no mean loss
+
+        coefs, intercepts = [], []
+        for epoch in range(self.epochs):
+            model.partial_fit(X, y, sample_weight=weight, **fit_params)
+            if epoch >= self.epochs // 2:
+                coefs.append(copy.deepcopy(model.coefs_))
+                intercepts.append(copy.deepcopy(model.intercepts_))
+        model.coefs_ = _mean_of_each_layer(coefs)
+        model.intercepts_ = _mean_of_each_layer(intercepts)
+        self.model_ = model
         self.n_features_in_ = X.shape[1]
         return self
+
+
+def _mean_of_each_layer(epochs: list[list[np.ndarray]]) -> list[np.ndarray]:
+    return [np.mean(layer, axis=0) for layer in zip(*epochs, strict=True)]
 
 
 class NetworkRegressor(RegressorMixin, _Network):
     """A two-layer perceptron with averaged weights, on the standardised target."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on scaled, dense features."""
-        self.mean_, self.scale_ = np.mean(y), np.std(y) or 1
-        target = ((np.asarray(y) - self.mean_) / self.scale_).astype(np.float32)
+        y = np.asarray(y)
+        self.mean_ = y.mean()
+        self.scale_ = y.std() or 1
+        target = ((y - self.mean_) / self.scale_).astype(np.float32)
         return self._train(MLPRegressor, X, target, sample_weight)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """Predict in the units of y."""
         return self.mean_ + self.scale_ * self.model_.predict(np.asarray(X, float))
 
@@ -57,15 +85,15 @@ class NetworkRegressor(RegressorMixin, _Network):
 class NetworkClassifier(ClassifierMixin, _Network):
     """A two-layer perceptron with averaged weights."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on scaled, dense features."""
         self.classes_, codes = np.unique(y, return_inverse=True)
         return self._train(MLPClassifier, X, codes, sample_weight, classes=np.unique(codes))
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """One column per class."""
         return self.model_.predict_proba(np.asarray(X, float))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The most probable class."""
         return self.classes_[self.predict_proba(X).argmax(axis=1)]

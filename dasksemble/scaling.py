@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, get_tags
 
+from dasksemble._core.types import Bounds, Estimator, Features
+
 __all__ = ["Scaled", "ScaledClassifier", "ScaledRegressor"]
+
+# With no more precision than this, the rounding errors of a change of unit can't tip a split.
+_BITS = 20
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:
-    """Twenty significant bits. Rounding errors of a change of unit then can't tip a split."""
+    """The values with `_BITS` significant bits."""
     fraction, exponent = np.frexp(values)
-    return np.ldexp(np.round(fraction * 2**20), exponent - 20)
+    return np.ldexp(np.round(fraction * 2**_BITS), exponent - _BITS)
 
 
 def _unit_weights(sample_weight: ArrayLike | None) -> np.ndarray | None:
@@ -28,7 +33,7 @@ def _unit_weights(sample_weight: ArrayLike | None) -> np.ndarray | None:
     return _rounded(weight / weight[weight > 0].mean())
 
 
-def _bounds(y: np.ndarray) -> tuple[float, float]:
+def _bounds(y: np.ndarray) -> Bounds:
     """The range of y, and beyond each end the spread of the 1% of rows that lie there."""
     tail = min(len(y) // 100 + 1, len(y) - 1)
     inner_low, inner_high = np.partition(y, [tail, -1 - tail])[[tail, -1 - tail]]
@@ -39,7 +44,7 @@ def _bounds(y: np.ndarray) -> tuple[float, float]:
 class Scaled(BaseEstimator):
     """Fits `estimator` in place, as a pipeline does, with weights that average 1."""
 
-    def __init__(self, estimator: Any) -> None:
+    def __init__(self, estimator: Estimator) -> None:
         self.estimator = estimator
 
     def __sklearn_tags__(self) -> Tags:
@@ -60,18 +65,20 @@ class ScaledRegressor(RegressorMixin, Scaled):
         the limit is that end itself.
     """
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the estimator."""
-        target, weight = np.asarray(y, dtype=float), _unit_weights(sample_weight)
+        target = np.asarray(y, dtype=float)
+        weight = _unit_weights(sample_weight)
         counted = target if weight is None else target[weight > 0]
-        self.mean_, self.scale_ = float(counted.mean()), float(counted.std()) or 1.0
+        self.mean_ = float(counted.mean())
+        self.scale_ = float(counted.std()) or 1.0
         self.bounds_ = _bounds(counted)
         # On a fixed grid, sums are exact, so ties between splits stay ties in any unit.
-        standard = np.round((target - self.mean_) / self.scale_ * 2**20) / 2**20
+        standard = np.round((target - self.mean_) / self.scale_ * 2**_BITS) / 2**_BITS
         self.estimator.fit(X, standard, sample_weight=weight)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Features) -> np.ndarray:
         """Predict in the units of y."""
         return self.unscale(self.estimator.predict(X))
 
@@ -83,16 +90,16 @@ class ScaledRegressor(RegressorMixin, Scaled):
 class ScaledClassifier(ClassifierMixin, Scaled):
     """Fit a classifier on the labels 0 to k - 1."""
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the estimator."""
         self.classes_, codes = np.unique(y, return_inverse=True)
         self.estimator.fit(X, codes, sample_weight=_unit_weights(sample_weight))
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Features) -> np.ndarray:
         """One column per class."""
         return self.estimator.predict_proba(X)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Features) -> np.ndarray:
         """The most probable class."""
         return self.classes_[self.predict_proba(X).argmax(axis=1)]

@@ -30,6 +30,11 @@ class Loss(ABC):
         """The prediction that a score stands for."""
         return score
 
+    @property
+    def has_link(self) -> bool:
+        """Whether scores differ from predictions."""
+        return type(self).link is not Loss.link
+
     def values_at(self, score: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The loss of each row, given its score."""
         return self.values(self.inverse_link(score), y)

@@ -2,38 +2,40 @@
 
 from __future__ import annotations
 
+import math
 import os
-import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeGuard, cast
+from typing import TypeGuard, cast
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from dasksemble._core.columns import parsing
-from dasksemble._core.types import Features, LazyCollection
+from dasksemble._core.columns.families import refuse_other_kind, value_family
+from dasksemble._core.columns.reading import read_numbers
+from dasksemble._core.types import Features, LazyCollection, loaded_types
 
 # scikit-learn's encoders and imputers take NaN for a missing string, but not pd.NA.
 _STRING = pd.StringDtype(na_value=np.nan)
 
 
-def as_features(X: Any) -> Any:
+def as_features(X: object) -> Features:
     """An in-memory X as a pandas object, a NumPy array or a CSR matrix."""
     if isinstance(X, str | os.PathLike):
         raise TypeError("X is a path. Read it first, as with dask.dataframe.read_parquet(path).")
-    polars = sys.modules.get("polars")
-    if polars and isinstance(X, polars.LazyFrame):
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf" and X.shape[1]:
+        return X  # the usual case, which is spared the checks below
+    if isinstance(X, loaded_types("polars", "LazyFrame")):
         raise TypeError("X is a Polars LazyFrame. Call .collect(), or read the files with Dask.")
-    if polars and isinstance(X, polars.DataFrame | polars.Series):
-        X = X.to_pandas()
+    if isinstance(X, loaded_types("polars", "DataFrame", "Series")):
+        X = X.to_pandas()  # type: ignore[attr-defined]
     if isinstance(X, pd.DataFrame):
         return X
+
+    # One column of text may be a Series, a list or a flat array.
     if isinstance(X, pd.Series) and not pd.api.types.is_numeric_dtype(X):
-        return X
-    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf" and X.shape[1]:
         return X
     if isinstance(X, list | tuple) and X and isinstance(X[0], str):
         return np.array(X, dtype=object)
@@ -59,7 +61,7 @@ def has_columns(X: object) -> TypeGuard[pd.DataFrame]:
     return hasattr(X, "columns") and getattr(X, "ndim", None) == 2
 
 
-def as_column(values: Any, name: str) -> np.ndarray:
+def as_column(values: object, name: str) -> np.ndarray:
     """One value per row as a flat NumPy array."""
     if sparse.issparse(values):
         raise TypeError(f"{name} is sparse. Pass a dense array with one value per row.")
@@ -78,10 +80,12 @@ def as_column(values: Any, name: str) -> np.ndarray:
     return values
 
 
-def categorical_dtypes(X: Any) -> dict[Hashable, pd.CategoricalDtype]:
+def categorical_dtypes(X: object) -> dict[Hashable, pd.CategoricalDtype]:
     if not has_columns(X):
         return {}
-    return {k: v for k, v in X.dtypes.items() if isinstance(v, pd.CategoricalDtype)}
+    return {
+        name: dtype for name, dtype in X.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)
+    }
 
 
 def union_dtype(dtypes: Sequence[pd.CategoricalDtype]) -> pd.CategoricalDtype:
@@ -90,13 +94,14 @@ def union_dtype(dtypes: Sequence[pd.CategoricalDtype]) -> pd.CategoricalDtype:
     if all(dtype.categories.equals(first.categories) for dtype in dtypes):
         return first
     levels = first.categories.append([dtype.categories for dtype in dtypes[1:]])
-    return pd.CategoricalDtype(levels.factorize(sort=not first.ordered)[1], first.ordered)
+    _, distinct = levels.factorize(sort=not first.ordered)
+    return pd.CategoricalDtype(distinct, first.ordered)
 
 
 def _recode(column: pd.Series, dtype: pd.CategoricalDtype) -> pd.Categorical:
     """Known levels keep their training codes; new ones go after them."""
     values = pd.Categorical(column).remove_unused_categories()
-    families = {parsing.value_family(None, each) for each in (values.dtype, dtype)}
+    families = {value_family(None, each) for each in (values.dtype, dtype)}
     if len(values.categories) and families == {"number", "text"}:
         return values  # mixing them would hide the change
     new = values.categories.difference(dtype.categories)
@@ -104,7 +109,7 @@ def _recode(column: pd.Series, dtype: pd.CategoricalDtype) -> pd.Categorical:
     return values.set_categories(levels, ordered=dtype.ordered)
 
 
-def _is_na_string(dtype: Any) -> bool:
+def _is_na_string(dtype: object) -> bool:
     if isinstance(dtype, pd.ArrowDtype):
         return dtype.type is str
     return isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA
@@ -135,38 +140,49 @@ class Schema:
         for name in self.names:
             # Only their values tell what objects are, and those of a lazy frame are not at hand.
             values = X[name] if isinstance(X, pd.DataFrame) and dtypes[name] == "O" else None
-            if family := parsing.value_family(values, self.categories.get(name, dtypes[name])):
+            family = value_family(values, self.categories.get(name, dtypes[name]))
+            if family is not None:
                 families[name] = family
         return replace(self, families=families)
 
-    def match_families(self, X: Any) -> Any:
+    def match_families(self, X: Features) -> Features:
         """Conformed rows to predict, if their columns hold what they did at fit.
 
         Numbers that have become text are read back. No other change can be undone for sure.
         """
-        for name, dtype in X.dtypes.items() if self.families else ():
-            fitted = self.families.get(name)
-            if fitted is None or (fitted == "number" and dtype.kind in "biuf"):
+        if not self.families:
+            return X
+        frame = cast(pd.DataFrame, X)
+        read_back = {}
+        for name, dtype in frame.dtypes.items():
+            given = self._changed_family(frame, name, dtype)
+            if given is None:
                 continue
-            column = X[name]
-            if isinstance(dtype, pd.CategoricalDtype):
-                if dtype == self.categories.get(name):
-                    continue
-                column = pd.Series(column.cat.remove_unused_categories().cat.categories.tolist())
-            given = parsing.value_family(column, column.dtype)
-            if given in (fitted, None) or not column.count():
-                continue
+            fitted = self.families[name]
             if (fitted, given) != ("number", "text") or name in self.categories:
-                parsing.refuse_other_kind(name, fitted, given)
-            X = X.copy(deep=False)
-            X[name] = parsing.read_numbers(name, column, {})
-        return X
+                refuse_other_kind(name, fitted, given)
+            read_back[name] = read_numbers(name, frame[name], reading={})
+        return _with_columns(frame, read_back)
 
-    def check(self, X: Any, owner: str) -> None:
+    def _changed_family(self, X: pd.DataFrame, name: Hashable, dtype: np.dtype) -> str | None:
+        """What a column holds now, if that is known to differ from what it held at fit."""
+        fitted = self.families.get(name)
+        if fitted is None or (fitted == "number" and dtype.kind in "biuf"):
+            return None
+        values = X[name]
+        if isinstance(dtype, pd.CategoricalDtype):
+            if dtype == self.categories.get(name):
+                return None
+            values = pd.Series(values.cat.remove_unused_categories().cat.categories.tolist())
+        given = value_family(values, values.dtype)
+        return None if given == fitted or not values.count() else given
+
+    def check(self, X: Features | LazyCollection, owner: str) -> None:
         """Refuse an X, lazy or not, that lacks the features."""
         if self.names is not None and has_columns(X):
             present = set(X.columns)
-            if missing := [name for name in self.names if name not in present]:
+            missing = [name for name in self.names if name not in present]
+            if missing:
                 raise ValueError(
                     f"X lacks the features {missing}, which {owner} was fitted on. "
                     "Add them; other columns and the order of columns do not matter."
@@ -175,37 +191,53 @@ class Schema:
         width = X.shape[1] if X.ndim > 1 else None
         if width is None and self.width is not None:
             raise ValueError("X has one dimension. Reshape your data to rows x features.")
-        if width != self.width and width == width:  # NaN: a lazy array of unknown width
+        is_unknown = width is not None and math.isnan(width)  # as that of a lazy array can be
+        if width != self.width and not is_unknown:
             raise ValueError(
                 f"X has {width} features, but {owner} is expecting "
                 f"{self.width or 'one column of text, not a table of'} features as input."
             )
 
-    def conform(self, X: Any) -> Any:
+    def conform(self, X: Features) -> Features:
         """X with the training columns, in their order and with their levels."""
         if isinstance(X, pd.Series):
-            if isinstance(X.dtype, pd.CategoricalDtype):
-                X = pd.Series(np.asarray(X), X.index, name=X.name)
-            return X.astype(_STRING) if _is_na_string(X.dtype) else X
-        # Learners take the two differently: XGBoost, for one, reads a sparse zero as missing.
+            return _conformed_text(X)
+        # Learners take sparse and dense differently: XGBoost reads a sparse zero as missing.
         if self.is_sparse is False and sparse.issparse(X):
-            X = X.toarray()
-        if self.names is None:
-            X = X.to_numpy() if isinstance(X, pd.DataFrame) else X
-            return sparse.csr_matrix(X) if self.is_sparse and not sparse.issparse(X) else X
-        if not isinstance(X, pd.DataFrame):
-            X = pd.DataFrame(X, columns=self.names).infer_objects()
-        elif list(X.columns) != self.names:
-            X = X[self.names]
+            X = cast(sparse.csr_matrix, X).toarray()
+        if self.names is not None:
+            return self._conformed_frame(X, self.names)
+        if isinstance(X, pd.DataFrame):
+            X = X.to_numpy()
+        return sparse.csr_matrix(X) if self.is_sparse and not sparse.issparse(X) else X
+
+    def _conformed_frame(self, X: Features, names: list[Hashable]) -> pd.DataFrame:
+        frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, columns=names).infer_objects()
+        if list(frame.columns) != names:
+            frame = frame[names]
         changed = {}
-        for name, dtype in zip(self.names, X.dtypes, strict=True):
-            if (wanted := self.categories.get(name)) is not None:
-                if dtype != wanted or not dtype.categories.equals(wanted.categories):
-                    changed[name] = _recode(X[name], wanted)
-            elif _is_na_string(dtype):
-                changed[name] = X[name].astype(_STRING).array
-        if changed:
-            X = X.copy(deep=False)
-            for name, values in changed.items():
-                X[name] = values
+        for name, dtype in zip(names, frame.dtypes, strict=True):
+            wanted = self.categories.get(name)
+            if wanted is None:
+                if _is_na_string(dtype):
+                    changed[name] = frame[name].astype(_STRING).array
+            # Dtypes are equal whatever the order of their levels, but the codes depend on it.
+            elif dtype != wanted or not dtype.categories.equals(wanted.categories):
+                changed[name] = _recode(frame[name], wanted)
+        return _with_columns(frame, changed)
+
+
+def _conformed_text(X: pd.Series) -> pd.Series:
+    if isinstance(X.dtype, pd.CategoricalDtype):
+        X = pd.Series(np.asarray(X), index=X.index, name=X.name)
+    return X.astype(_STRING) if _is_na_string(X.dtype) else X
+
+
+def _with_columns(X: pd.DataFrame, columns: Mapping[Hashable, object]) -> pd.DataFrame:
+    """Like ``assign``, for names that need not be strings."""
+    if not columns:
         return X
+    X = X.copy(deep=False)
+    for name, values in columns.items():
+        X[name] = values
+    return X

@@ -48,22 +48,29 @@ def survived_fork() -> bool:
     return getattr(_this_thread, "survived_fork", False)
 
 
+class _Libraries(NamedTuple):
+    """The loaded BLAS and OpenMP libraries, by what their limit on threads applies to."""
+
+    per_thread: list[LibController]
+    per_process: list[LibController]
+
+
 def _is_per_thread(library: LibController) -> bool:
-    on_openmp = getattr(library, "threading_layer", None) == "openmp"
     if library.internal_api == "openblas":
-        return on_openmp
+        return getattr(library, "threading_layer", None) == "openmp"
     return library.internal_api in ("openmp", "mkl")
 
 
 @lru_cache(maxsize=1)
-def _find_libraries(_modules_loaded: int) -> tuple[list[LibController], list[LibController]]:
+def _find_libraries(_n_modules_loaded: int) -> _Libraries:
     found = ThreadpoolController().lib_controllers
-    per_thread = [library for library in found if _is_per_thread(library)]
-    return per_thread, [library for library in found if library not in per_thread]
+    return _Libraries(
+        per_thread=[library for library in found if _is_per_thread(library)],
+        per_process=[library for library in found if not _is_per_thread(library)],
+    )
 
 
-def _libraries() -> tuple[list[LibController], list[LibController]]:
-    """The libraries whose limit belongs to a thread, and those whose limit the process shares."""
+def _libraries() -> _Libraries:
     return _find_libraries(len(sys.modules))  # the search is slow, so only an import repeats it
 
 
@@ -71,20 +78,20 @@ def allowed_threads(wanted: int) -> int:
     """`wanted`, or fewer if the user or an enclosing task has limited the calling thread."""
     if wanted == 1 or survived_fork():
         return 1
-    return min([wanted, *(library.num_threads for library in _libraries()[0])])
+    return min([wanted, *(library.num_threads for library in _libraries().per_thread)])
 
 
-class _SharedLimits:
+class _ProcessLimits:
     """Limits of the whole process. The first thread in sets them; the last out restores them."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.holders = 0
+        self.n_holders = 0
         self.original: dict[str, tuple[LibController, int]] = {}
 
     def acquire(self, libraries: list[LibController], threads: int) -> None:
         with self.lock:
-            self.holders += 1
+            self.n_holders += 1
             for library in libraries:
                 if library.filepath not in self.original:
                     self.original[library.filepath] = library, library.num_threads
@@ -92,8 +99,8 @@ class _SharedLimits:
 
     def release(self) -> None:
         with self.lock:
-            self.holders -= 1
-            while self.original and not self.holders:
+            self.n_holders -= 1
+            while self.original and self.n_holders == 0:
                 _, (library, threads) = self.original.popitem()
                 self._set(library, threads)
 
@@ -104,29 +111,29 @@ class _SharedLimits:
         OpenBLASController.clear_controlling_thread()
 
 
-_shared_limits = _SharedLimits()
+_process_limits = _ProcessLimits()
 
 
 @contextmanager
 def limit_threads(threads: int) -> Iterator[None]:
     """Lower the threads of BLAS and OpenMP for a while. A lower limit is never raised."""
-    per_thread, shared = _libraries()
+    per_thread, per_process = _libraries()
     threads = 1 if survived_fork() else threads
     before = [(library, library.num_threads) for library in per_thread]
-    _shared_limits.acquire(shared, threads)
+    _process_limits.acquire(per_process, threads)
     try:
         for library, count in before:
             library.set_num_threads(min(threads, count))
         yield
     finally:
-        _shared_limits.release()
+        _process_limits.release()
         for library, count in before:
             library.set_num_threads(count)
 
 
 def _after_fork() -> None:
     _this_thread.survived_fork = True
-    _shared_limits.lock = threading.Lock()  # a thread that was not copied may have held it
+    _process_limits.lock = threading.Lock()  # a thread that was not copied may have held it
 
 
 if hasattr(os, "register_at_fork"):

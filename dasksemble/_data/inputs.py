@@ -57,7 +57,7 @@ def read_table(X: Data, arguments: Mapping[str, Argument], verbose: bool | str =
 
     if not is_lazy(X):
         check_lengths(features.shape[0], {name: each.shape[0] for name, each in separate.items()})
-    kind = LazyTable if is_lazy(X) else MemoryTable
+    kind: type[Table] = LazyTable if is_lazy(X) else MemoryTable
     return kind(
         X=features, feature_names=feature_names, named=named, separate=separate, scheduler=scheduler
     )

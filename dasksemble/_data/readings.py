@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from dasksemble._core.columns.kinds import decide
-from dasksemble._core.columns.parsing import Reading
+from dasksemble._core.columns.reading import Reading
 from dasksemble._core.columns.survey import Surveys, survey
 from dasksemble._core.rows import Rows
 from dasksemble._core.schema import Schema

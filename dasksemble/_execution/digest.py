@@ -11,15 +11,12 @@ import hashlib
 import io
 import pickle
 import re
-import sys
 import threading
 import uuid
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache, cached_property
-from importlib import metadata
-from pathlib import Path
+from functools import cached_property
 from types import (
     CodeType,
     DynamicClassAttribute,
@@ -29,11 +26,10 @@ from types import (
     ModuleType,
 )
 
-import numpy as np
-import pandas as pd
 from scipy import stats
 
-from dasksemble._execution.user_code import LIBRARIES, package_of
+from dasksemble._execution.user_code import package_of
+from dasksemble._execution.versions import version_of
 
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _BOOKKEEPING = ("__annotate", "__firstlineno__", "_abc_impl", "_sklearn_")
@@ -41,44 +37,6 @@ _BOOKKEEPING = ("__annotate", "__firstlineno__", "_abc_impl", "_sklearn_")
 _NAMES_IN_FORMAT_1 = {"dasksemble._planning.clusters.Clusters": "dasksemble._subsets.Clusters"}
 
 Members = list[tuple[str, object]]
-
-
-@cache
-def _own_source() -> str:
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-
-
-@cache
-def _distribution_version(package: str, declared: str) -> str | None:
-    """The version of a package that we don't know; None if no installer put it there."""
-    names = metadata.packages_distributions().get(package)
-    if not names:
-        return None
-    records = []
-    for found in map(metadata.distribution, sorted(set(names))):
-        # A package that is installed from a folder can change and keep its version.
-        from_folder = found.read_text("direct_url.json") and found.read_text("INSTALLER") != "conda"
-        if from_folder or not declared:
-            records.append(found.read_text("RECORD") or found.version)
-    return declared + "".join(hashlib.sha256(text.encode()).hexdigest() for text in records)
-
-
-def _version(module: str) -> str | None:
-    """What identifies the code of an installed module; None for the user's own code."""
-    package = module.partition(".")[0]
-    if package in sys.stdlib_module_names or module.startswith("dasksemble._"):
-        return ""
-    if package == "dasksemble":
-        return f"{_own_source()} {np.__version__} {pd.__version__}"
-    loaded = sys.modules.get(package)
-    declared = str(getattr(loaded, "__version__", ""))
-    if package in LIBRARIES:
-        return declared
-    file = getattr(loaded, "__file__", None) or ""
-    if "site-packages" in file or "dist-packages" in file:
-        return _distribution_version(package, declared)
-    return None
 
 
 def _reached(code: CodeType, namespace: dict[str, object]) -> Iterator[tuple[str, object]]:
@@ -90,6 +48,7 @@ def _reached(code: CodeType, namespace: dict[str, object]) -> Iterator[tuple[str
         elif step.opname == "LOAD_GLOBAL" and step.argval in ("globals", "eval", "exec"):
             raise ValueError(f"it calls {step.argval}, which can reach anything")
         elif step.opname == "IMPORT_NAME":
+            # The two steps before it load its number of leading dots, and the imported names.
             level, names = steps[i - 2].argval, steps[i - 1].argval
             with suppress(ImportError):
                 yield f"import {step.argval}", __import__(step.argval, namespace, {}, names, level)
@@ -139,6 +98,7 @@ class _Describer(pickle.Pickler):
         self._seen: dict[int, object] = {}
 
     def persistent_id(self, value: object) -> object:
+        """What to write in the place of a value, or None to pickle it as usual."""
         if isinstance(value, set | frozenset):
             return sorted(repr(x) if isinstance(x, str | int | None) else digest(x) for x in value)
         if isinstance(value, CodeType):
@@ -152,48 +112,54 @@ class _Describer(pickle.Pickler):
         if _is_frozen_distribution(value):  # it holds a copy of NumPy's global generator
             return type(vars(value)["dist"]), vars(value)["args"], vars(value)["kwds"]
         # A decorator such as lru_cache pickles as a mere name.
-        attributes = getattr(value, "__dict__", ())
+        attributes = getattr(value, "__dict__", {})
         if "__wrapped__" in attributes and not isinstance(value, MethodType):
-            is_users = _version(type(value).__module__) is None
-            return (
-                type(value),
-                vars(value)["__wrapped__"],
-                _members(vars(value)) if is_users else [],
-            )
+            is_users = version_of(type(value).__module__) is None
+            own_state = _members(attributes) if is_users else []
+            return type(value), attributes["__wrapped__"], own_state
         return None
 
-    def _is_new(self, value: object) -> bool:
-        is_new = id(value) not in self._seen
+    def _is_first_visit(self, value: object) -> bool:
+        is_first_visit = id(value) not in self._seen
         self._seen[id(value)] = value
-        return is_new
+        return is_first_visit
 
     def _module(self, module: ModuleType) -> object:
-        version = _version(module.__name__)
-        if version is not None or not self._is_new(module):
+        version = version_of(module.__name__)
+        if version is not None or not self._is_first_visit(module):
             return module.__name__, version
-        contents = {k: v for k, v in vars(module).items() if not k.startswith("__")}
+        contents = {
+            name: value for name, value in vars(module).items() if not name.startswith("__")
+        }
         return module.__name__, _members(contents)
 
     def _definition(self, value: type | FunctionType) -> object:
         module = value.__module__ or ""
-        name, version = f"{module}.{value.__qualname__}", _version(module)
+        name = f"{module}.{value.__qualname__}"
         name = _NAMES_IN_FORMAT_1.get(name, name)
-        if version is not None and _version(package_of(value)) is None:
+        version = version_of(module)
+        if version is not None and version_of(package_of(value)) is None:
             version = None  # the user's function, which has taken a library function's name
         if version and module.startswith("dasksemble.") and isinstance(value, type):
             return name, version, value.__bases__  # with the versions of their libraries
-        is_importable = version is not None and "<" not in name
-        if is_importable or not self._is_new(value):
+        is_importable = version is not None and "<" not in name  # as in <lambda> and <locals>
+        if is_importable or not self._is_first_visit(value):
             return name, version
         if isinstance(value, type):
             return name, value.__bases__, _members(vars(value))
-        closure = []
-        for cell in value.__closure__ or ():
-            with suppress(ValueError):  # an empty cell
-                closure.append(cell.cell_contents)
-        reached = dict(_reached(value.__code__, value.__globals__))
-        context = [*reached.items(), *_members({**vars(value), "__wrapped__": None})]
-        return name, value.__code__, value.__defaults__, value.__kwdefaults__, closure, context
+        return name, *_parts_of_function(value)
+
+
+def _parts_of_function(function: FunctionType) -> tuple[object, ...]:
+    """Its code, and all the values that the code can read."""
+    closure = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # an empty cell
+            closure.append(cell.cell_contents)
+    reached = dict(_reached(function.__code__, function.__globals__))
+    attributes = _members(vars(function) | {"__wrapped__": None})  # the closure has that already
+    context = [*reached.items(), *attributes]
+    return function.__code__, function.__defaults__, function.__kwdefaults__, closure, context
 
 
 def digest(*values: object) -> str:

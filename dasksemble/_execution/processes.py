@@ -1,8 +1,8 @@
-"""With no client, spread fits that hold the GIL over processes.
+"""Worker processes for the fits that hold the GIL, when there is no client.
 
-Dask's threads still schedule everything; one that has such a fit waits on a loky process, which
-needs no ``__main__`` guard. Processes take a second to start, so short jobs never use them. The
-user's own code never goes there.
+Dask's threads still schedule everything. One that has such a fit waits for a loky process, which
+needs no ``__main__`` guard. One ensemble at a time has the processes, and leaves them running for
+the next.
 """
 
 from __future__ import annotations
@@ -13,151 +13,114 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, TypeVar
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
-from sklearn.feature_selection import SelectFromModel
-from sklearn.pipeline import Pipeline
 
 from dasksemble._execution.cluster import crash_error
 from dasksemble._execution.user_code import is_library_only
-from dasksemble._learners.inspection import FORESTS, is_catboost, is_lightgbm_or_xgboost
-from dasksemble.scaling import Scaled
 
-_PATIENCE = 0.4  # seconds that fits may queue for the GIL before processes are started
 _IDLE_SECONDS = 120
-_QUICK_MODULES = (
-    "sklearn.preprocessing._data",
-    "sklearn.preprocessing._polynomial",
-    "dasksemble.encoding",
-)
-_LARGE_CELLS = 2**16
-_NATIVE_MODULES = ("sklearn.linear_model.", "sklearn.tree.", "sklearn.svm.", "sklearn.neighbors.")
 _FIRST_PROCESS = os.getpid()
 
-
-def holds_gil(estimator: Any, cells: float) -> bool:
-    """Whether a fit is likely to spend a good part of its time in Python."""
-    if isinstance(estimator, Pipeline):
-        steps = [step for _, step in estimator.steps]
-        quick = [step for step in steps if type(step).__module__ in _QUICK_MODULES]
-        return any(holds_gil(step, cells) for step in steps if step not in quick)
-    if isinstance(estimator, SelectFromModel | Scaled):
-        return holds_gil(estimator.estimator, cells)
-    native = (
-        type(estimator) in FORESTS
-        or type(estimator).__module__.startswith(_NATIVE_MODULES)
-        or is_lightgbm_or_xgboost(estimator)
-        or is_catboost(estimator)
-    )
-    return not native or cells < _LARGE_CELLS
+_T = TypeVar("_T")
 
 
-def is_possible() -> bool:
+class _Idle(NamedTuple):
+    """The processes that the last ensemble left running."""
+
+    executor: ProcessPoolExecutor
+    n_processes: int
+    since: float
+
+
+_in_use = threading.Lock()
+_idle: _Idle | None = None
+
+
+def can_start() -> bool:
     """False in a pool's worker or a forked server, which shares the cores already."""
     return multiprocessing.parent_process() is None and os.getpid() == _FIRST_PROCESS
 
 
-class _Pool:
-    """The processes. One fit at a time uses them, and leaves them running for the next."""
+def are_running(n_processes: int) -> bool:
+    """Whether this many processes are ready, so that using them costs no start."""
+    idle = _idle
+    if idle is None or idle.n_processes != n_processes:
+        return False
+    return time.monotonic() - idle.since < _IDLE_SECONDS
 
-    in_use = threading.Lock()
-    current: _Pool | None = None  # the pool that the last fit left running
 
-    def __init__(self, size: int) -> None:
-        # Our own executor: joblib resizes and shuts down the reusable one.
-        self.executor = ProcessPoolExecutor(
-            size, timeout=_IDLE_SECONDS, initializer=_serve, initargs=(os.getpid(),)
-        )
-        self.size = size
-        self.last_used = time.monotonic()
-        self.started = self.executor.submit(int)
-
-    @classmethod
-    def is_warm(cls, size: int) -> bool:
-        pool = cls.current
-        if pool is None or pool.size != size:
-            return False
-        return time.monotonic() - pool.last_used < _IDLE_SECONDS
-
-    @classmethod
-    def take(cls, size: int) -> _Pool | None:
-        """The running pool or a new one; None while another fit has it."""
-        if not cls.in_use.acquire(blocking=False):
-            return None
-        pool = cls.current if cls.is_warm(size) else None
-        cls.current = None
+@contextmanager
+def borrow(n_processes: int) -> Iterator[ProcessPool | None]:
+    """The processes, started if need be; or None while another thread's ensemble has them."""
+    global _idle
+    if not _in_use.acquire(blocking=False):
+        yield None
+        return
+    try:
+        executor = _working_executor(n_processes)
+        _idle = None
+        pool = ProcessPool(executor)
         try:
-            if pool is not None:
-                pool.started = pool.executor.submit(int)
-        except BrokenProcessPool:  # a process was killed while it was idle
-            pool = None
-        return pool or cls(size)
-
-    def is_ready(self) -> bool:
-        return self.started.done() and self.started.exception() is None
-
-    def give_back(self, stop: bool) -> None:
-        if stop:
-            self.executor.shutdown(wait=False, kill_workers=True)
-        else:
-            self.last_used = time.monotonic()
-            _Pool.current = self
-        _Pool.in_use.release()
+            yield pool
+        finally:
+            if pool.close():
+                _idle = _Idle(executor, n_processes, time.monotonic())
+    finally:
+        _in_use.release()
 
 
-class Lanes:
-    """One fit at a time runs in this process until the pool is up; then all run there."""
+def _working_executor(n_processes: int) -> ProcessPoolExecutor:
+    if _idle is not None and are_running(n_processes):
+        with suppress(BrokenProcessPool):  # a process was killed while it was idle
+            _idle.executor.submit(int).result()
+            return _idle.executor
+    # Our own executor, since joblib resizes and shuts down the reusable one.
+    return ProcessPoolExecutor(
+        n_processes, timeout=_IDLE_SECONDS, initializer=_serve, initargs=(os.getpid(),)
+    )
 
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.waited = 0.0
-        self._pool: _Pool | None = None
-        self._closed = False
-        self._state = threading.Lock()
-        self._here = threading.Lock()
-        self._running: dict[Future[Any], str] = {}  # the learner of each fit in the pool
-        self._warned: dict[Any, Any] = {}
 
-    def _ready_pool(self) -> _Pool | None:
-        with self._state:
-            patience = _PATIENCE / 8 if _Pool.is_warm(self.size) else _PATIENCE
-            if self._pool is None and not self._closed and self.waited >= patience:
-                self._pool = _Pool.take(self.size)
-            return self._pool if self._pool and self._pool.is_ready() else None
+class ProcessPool:
+    """The processes, for as long as one graph runs."""
 
-    def __call__(self, learner: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        while not (pool := self._ready_pool()):
-            start = time.monotonic()
-            free = self._here.acquire(timeout=0.02)
-            self.waited += (time.monotonic() - start) / (self.size - 1)
-            if free:
-                try:
-                    return function(*arguments)
-                finally:
-                    self._here.release()
+    def __init__(self, executor: ProcessPoolExecutor) -> None:
+        self._executor = executor
+        self._running: dict[Future[object], str] = {}  # the learner of each fit
+        self._is_closed = False
+        self._lock = threading.Lock()
+        self._shown_warnings: dict[Any, Any] = {}
+
+    def run(self, learner_name: str, function: Callable[..., _T], *arguments: object) -> _T:
+        """Call the function in a process, and repeat its warnings in this one."""
         if not is_library_only(arguments):  # rows and labels can hold the user's objects too
             return function(*arguments)
         try:
-            future = pool.executor.submit(_with_warnings, os.getcwd(), function, *arguments)
-            self._running[future] = learner
+            with self._lock:
+                if self._is_closed:
+                    raise CancelledError
+                future = self._executor.submit(_with_warnings, os.getcwd(), function, *arguments)
+                self._running[future] = learner_name
             result, caught = future.result()
         except BrokenProcessPool as error:
-            raise crash_error([learner, *self._running.copy().values()]) from error
+            raise crash_error([learner_name, *self._running.copy().values()]) from error
         del self._running[future]
         for text, category, filename, line in caught:
-            warnings.warn_explicit(text, category, filename, line, registry=self._warned)
+            warnings.warn_explicit(text, category, filename, line, registry=self._shown_warnings)
         return result
 
-    def close(self) -> None:
-        """Hand the pool on, or stop it if an error or Ctrl-C has left fits running."""
-        with self._state:
-            self._closed = True
-            if self._pool:
-                self._pool.give_back(stop=not all(fit.done() for fit in self._running.copy()))
-                self._pool = None
+    def close(self) -> bool:
+        """Kill the processes if an error or Ctrl-C has left fits running. True if they live on."""
+        with self._lock:
+            self._is_closed = True
+        if all(future.done() for future in self._running.copy()):
+            return True
+        self._executor.shutdown(wait=False, kill_workers=True)
+        return False
 
 
 def _serve(driver: int) -> None:
@@ -174,8 +137,8 @@ def _serve(driver: int) -> None:
 
 
 def _with_warnings(
-    folder: str, function: Callable[..., Any], *arguments: Any
-) -> tuple[Any, list[Any]]:
+    folder: str, function: Callable[..., _T], *arguments: object
+) -> tuple[_T, list[tuple[str, type[Warning], str, int]]]:
     os.chdir(folder)  # a learner's parameters may hold relative paths
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")

@@ -20,6 +20,7 @@ import fsspec
 from fsspec.implementations.cached import CachingFileSystem
 
 FORMAT = 1
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def _pickled(value: object) -> bytes | None:
@@ -32,36 +33,44 @@ def _pickled(value: object) -> bytes | None:
 
 
 class Store:
+    """The checkpoint at a path or an fsspec URL. It is created if it does not exist."""
+
     def __init__(self, url: str | os.PathLike[str]) -> None:
         self.url = os.fspath(url)
         self.fs, self.root = fsspec.core.url_to_fs(self.url)
         while isinstance(self.fs, CachingFileSystem):  # a cache could hide what others have stored
             self.fs = self.fs.fs
         self.is_local = "file" in self.fs.protocol
-        marker = f"{self.root}/dasksemble-format"
+        self.folder = f"{self.root}/fits"
         with self._writing():
             if self.is_local:
-                self._make_private()
+                self._make_private_folders()
             else:
-                self.fs.makedirs(f"{self.root}/fits", exist_ok=True)
-            found = self.fs.cat_file(marker).strip() if self.fs.exists(marker) else b""
-            if not found:
-                self._write(marker, b"%d\n" % FORMAT)
-        if found and not (found.isdigit() and int(found) <= FORMAT):
-            raise ValueError(
-                f"The checkpoint {self.url} has format {found.decode(errors='replace')}, and this "
-                f"dasksemble reads up to {FORMAT}. Upgrade, or use another folder."
-            )
+                self.fs.makedirs(self.folder, exist_ok=True)
+            self._check_or_write_format()
 
-    def _make_private(self) -> None:
+    def _make_private_folders(self) -> None:
         """Entries are pickles, so nobody else may write them; and they hold models of the data."""
         os.makedirs(self.root, mode=0o700, exist_ok=True)
-        ours = [f"{self.root}/fits"] + ([] if os.listdir(self.root) else [self.root])
-        os.makedirs(ours[0], mode=0o700, exist_ok=True)
+        ours = [self.folder]
+        if not os.listdir(self.root):  # a folder with other contents keeps its permissions
+            ours.append(self.root)
+        os.makedirs(self.folder, mode=0o700, exist_ok=True)
         for folder in ours:
             if hasattr(os, "geteuid") and os.stat(folder).st_uid != os.geteuid():
                 raise PermissionError(f"{folder} belongs to another user")
             os.chmod(folder, 0o700)
+
+    def _check_or_write_format(self) -> None:
+        path = f"{self.root}/dasksemble-format"
+        found = self.fs.cat_file(path).strip() if self.fs.exists(path) else b""
+        if not found:
+            self._write(path, b"%d\n" % FORMAT)
+        elif not found.isdigit() or int(found) > FORMAT:
+            raise ValueError(
+                f"The checkpoint {self.url} has format {found.decode(errors='replace')}, and this "
+                f"dasksemble reads up to {FORMAT}. Upgrade, or use another folder."
+            )
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -72,7 +81,9 @@ class Store:
                 f"Could not write to the checkpoint {self.url}: {error.strerror or error}. Free "
                 "some space or choose another folder. The fits stored so far are intact."
             )
-            raise OSError(*filter(None, [error.errno]), message) from error
+            if error.errno:  # which also picks the subclass, such as PermissionError
+                raise OSError(error.errno, message) from error
+            raise OSError(message) from error
 
     def _write(self, path: str, content: bytes) -> None:
         if not self.is_local:  # an object store shows a file only when it is whole
@@ -88,21 +99,23 @@ class Store:
                 self.fs.rm_file(partial)
             raise
 
-    def save(self, key: str, value: Any) -> None:
+    def save(self, key: str, value: object) -> None:
         content = _pickled(value)
         if content is None:
             return
         with self._writing():
-            self._write(f"{self.root}/fits/{key}", hashlib.sha256(content).digest() + content)
+            self._write(f"{self.folder}/{key}", hashlib.sha256(content).digest() + content)
 
     def load(self, key: str) -> Any:
         """None if the entry is absent, damaged or of no use here."""
         try:
-            content = self.fs.cat_file(f"{self.root}/fits/{key}")
+            content = self.fs.cat_file(f"{self.folder}/{key}")
         except FileNotFoundError:
             return None
-        intact = hashlib.sha256(content[32:]).digest() == content[:32]
+        checksum, pickled = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        if hashlib.sha256(pickled).digest() != checksum:
+            return None
         try:
-            return pickle.loads(content[32:]) if intact else None
+            return pickle.loads(pickled)
         except (AttributeError, ImportError):  # it names code that this process does not have
             return None

@@ -48,6 +48,13 @@ class FitTask(NamedTuple):
     requests: Sequence[FitRequest]
 
 
+class GeneralTask(NamedTuple):
+    """A task that calls a learner's own ``fit``, once or several times."""
+
+    model: PlannedModel
+    n_fits: int = 1
+
+
 class Dispatcher:
     """Adds the fit tasks to a graph.
 
@@ -62,7 +69,7 @@ class Dispatcher:
     fit_tasks : the tasks that give `FitResults`.
     key_of : the task that gives the result of each model and training set.
     on_subsets : the models whose tasks hold a whole subset.
-    general_tasks : the tasks that call a learner's own ``fit``, with the model that they fit.
+    general_tasks : the tasks that call a learner's own ``fit``, with no kernel.
     has_moment_tasks : whether the graph takes the moments of chunks.
     """
 
@@ -78,7 +85,7 @@ class Dispatcher:
         self.fit_tasks: dict[Key, FitTask] = {}
         self.key_of: dict[tuple[PlannedModel, RowFilter], Key] = {}
         self.on_subsets: list[PlannedModel] = []
-        self.general_tasks: dict[Key, PlannedModel] = {}
+        self.general_tasks: dict[Key, GeneralTask] = {}
         self.has_moment_tasks = False
 
     def add(self, work: Work) -> None:
@@ -124,9 +131,9 @@ class Dispatcher:
         if self.batch_tiny_fits and model.subset.n_rows * self.census.row_values < _TINY_VALUES:
             n_tasks = min(n_tasks, self.blocks.scheduler.slots)
         for first in range(n_tasks):
-            batch = {model: requests[first::n_tasks]}
-            key = self._add_fits(batch, fit_and_predict, self._subset(model))
-            self.general_tasks[key] = model
+            batch = requests[first::n_tasks]
+            key = self._add_fits({model: batch}, fit_and_predict, self._subset(model))
+            self.general_tasks[key] = GeneralTask(model, len(batch))
 
     def _add_with_prefix(self, pipelines: Mapping[PlannedModel, FitRequest], n_steps: int) -> None:
         """Pipelines that begin alike, on one training set."""
@@ -141,12 +148,12 @@ class Dispatcher:
             self.settings,
             n_steps,
         )
-        self.general_tasks[prefix] = first
+        self.general_tasks[prefix] = GeneralTask(first)
         for model, request in pipelines.items():
             arguments = self._learner(model), request, TaskRef(prefix), self.settings
             key = self.graph.add(_task_name([request]), fit_after_prefix, *arguments)
             self._register(key, {model: [request]})
-            self.general_tasks[key] = model
+            self.general_tasks[key] = GeneralTask(model)
 
     def _grid_for_chunk_moments(self, column: str | None, work: Work) -> BlockGrid | None:
         """The blocks to take moments of, or None if these models can't all work from those."""

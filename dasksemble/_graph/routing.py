@@ -1,34 +1,102 @@
-"""With no client, choose whether the fits of a graph run on threads or in processes."""
+"""With no client, choose once where the fits that hold the GIL will run.
+
+They go to worker processes if that saves more time than it costs, and otherwise take turns on
+Dask's threads. All other tasks, and all of the user's own code, run on those threads freely.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import cache
+from typing import TypeVar
 
 from dask.task_spec import Task
 
 from dasksemble._data.census import Census
+from dasksemble._execution import processes
 from dasksemble._execution.graph import Graph, Key
-from dasksemble._execution.processes import Lanes, holds_gil, is_possible
 from dasksemble._execution.scheduler import Scheduler
 from dasksemble._execution.user_code import is_library_only
-from dasksemble._planning.plan import PlannedModel
+from dasksemble._graph.dispatch import GeneralTask
+from dasksemble._learners.python_time import Size, python_seconds
+
+_SECONDS_TO_START = 1.5  # new processes, which import scikit-learn
+_SECONDS_TO_USE = 0.05  # running processes, which get copies of rows and learners
+_LONGEST_TURN = 0.05
+
+_T = TypeVar("_T")
+
+# What processes would have saved the ensembles that went without them.
+_missed_seconds = 0.0
 
 
 @contextmanager
 def routed(
-    graph: Graph, fits: Mapping[Key, PlannedModel], census: Census, scheduler: Scheduler
+    graph: Graph, tasks: Mapping[Key, GeneralTask], census: Census, scheduler: Scheduler
 ) -> Iterator[Graph]:
-    if not (scheduler.is_default and scheduler.slots > 1 and is_possible()):
+    """The graph, with each of the `tasks` that holds the GIL wrapped for its route."""
+    if not (scheduler.is_default and scheduler.slots > 1 and processes.can_start()):
         yield graph
         return
-    lanes, graph = Lanes(scheduler.slots), dict(graph)
-    is_library = cache(lambda model: is_library_only(model.learner))
-    for key, model in fits.items():
-        if holds_gil(model.learner, model.subset.n_rows * census.row_values) and is_library(model):
-            graph[key] = Task(key, lanes, model.learner_name, graph[key].func, *graph[key].args)
+    seconds = _python_seconds(tasks, census)
+    use_processes = _processes_pay(list(seconds.values()), scheduler.slots)
+    with processes.borrow(scheduler.slots) if use_processes else nullcontext() as pool:
+        turn = threading.Lock()
+        wrapped = {}
+        for key in seconds:
+            call = graph[key].func, *graph[key].args
+            if pool is None:
+                wrapped[key] = Task(key, _in_turn, turn, *call)
+            else:
+                wrapped[key] = Task(key, pool.run, tasks[key].model.learner_name, *call)
+        yield graph | wrapped
+
+
+def _python_seconds(tasks: Mapping[Key, GeneralTask], census: Census) -> dict[Key, float]:
+    """The estimated time in Python of each task that has any, and that may leave this process."""
+    learners = {id(task.model.learner): task.model.learner for task in tasks.values()}
+    movable = {identity for identity, learner in learners.items() if is_library_only(learner)}
+
+    @cache
+    def per_fit(identity: int, n_rows: float) -> float:
+        return python_seconds(learners[identity], Size(n_rows, n_rows * census.row_values))
+
+    seconds = {
+        key: n_fits * per_fit(id(model.learner), model.subset.n_rows)
+        for key, (model, n_fits) in tasks.items()
+        if id(model.learner) in movable
+    }
+    return {key: value for key, value in seconds.items() if value > 0}
+
+
+def _processes_pay(seconds: list[float], slots: int) -> bool:
+    """Whether to use processes for tasks that spend these times in Python.
+
+    A loop of short fits starts the processes once it has lost as much time as their start takes.
+    """
+    global _missed_seconds
+    in_turns = sum(seconds)
+    in_processes = max([in_turns / slots, *seconds])
+    saving = in_turns - in_processes
+    if saving < _SECONDS_TO_USE:
+        return False
+    if processes.are_running(slots) or _missed_seconds + saving >= _SECONDS_TO_START:
+        _missed_seconds = 0.0
+        return True
+    _missed_seconds += saving
+    return False
+
+
+def _in_turn(turn: threading.Lock, function: Callable[..., _T], *arguments: object) -> _T:
+    """Short fits are quicker one after another than when they fight over the GIL.
+
+    The wait is limited, since a fit that takes long is likely to be in compiled code.
+    """
+    has_turn = turn.acquire(timeout=_LONGEST_TURN)
     try:
-        yield graph
+        return function(*arguments)
     finally:
-        lanes.close()
+        if has_turn:
+            turn.release()

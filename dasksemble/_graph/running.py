@@ -131,7 +131,7 @@ def _run(
             stored, save = resume.finished(), resume.save
         graph = graph | {key: DataNode(key, results) for key, results in stored.items()}
 
-    general = {key: model for key, model in dispatcher.general_tasks.items() if key not in stored}
+    general = {key: task for key, task in dispatcher.general_tasks.items() if key not in stored}
     try:
         with (
             limit_threads(settings.threads.own),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
-from dasksemble._core.columns.parsing import Reading
+from dasksemble._core.columns.reading import Reading
 from dasksemble._core.filters import RowFilter, only
 from dasksemble._core.rows import Rows
 from dasksemble._data.census import Census, Router

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 from sklearn.base import clone
 from sklearn.ensemble import (
@@ -49,13 +49,18 @@ def parts_of(value: object, path: str = "") -> Iterator[Part]:
     elif isinstance(value, dict):  # a search's grid can hold estimators
         for key, item in value.items():
             yield from parts_of(item, f"{path}[{key}]")
-    elif hasattr(value, "get_params") and not isinstance(value, type | FrozenEstimator):
+    elif is_estimator(value):
         params = value.get_params(deep=False)
-        yield Part(path, cast(Estimator, value), params)
+        yield Part(path, value, params)
         if not isinstance(value, Ensemble):
             for name, inner in params.items():
                 if not isinstance(inner, str | int | float | None):
                     yield from parts_of(inner, f"{path}/{name}")
+
+
+def is_estimator(value: object) -> TypeGuard[Estimator]:
+    """Whether this is an estimator that a fit would fit: not a class, and not a frozen one."""
+    return hasattr(value, "get_params") and not isinstance(value, type | FrozenEstimator)
 
 
 def unfitted_copy(estimator: Estimator) -> Estimator:

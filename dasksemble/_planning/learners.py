@@ -8,7 +8,7 @@ from typing import cast
 
 from sklearn.base import is_classifier
 
-from dasksemble._core.columns.parsing import Reading
+from dasksemble._core.columns.reading import Reading
 from dasksemble._core.ensemble import Ensemble, Subsemble
 from dasksemble._core.types import Estimator, NamedEstimator
 from dasksemble._data.census import Census

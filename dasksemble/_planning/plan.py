@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from dasksemble._core.columns.parsing import Reading
+from dasksemble._core.columns.reading import Reading
 from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.filters import ALL_ROWS, RowFilter, among
 from dasksemble._core.seeds import derive_seed

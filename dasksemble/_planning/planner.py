@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from dasksemble._core import limits
-from dasksemble._core.columns.parsing import Reading
+from dasksemble._core.columns.reading import Reading
 from dasksemble._core.ensemble import Ensemble, Subsemble
 from dasksemble._core.filters import ALL_ROWS, all_of, columns_of, matches
 from dasksemble._core.rows import Rows

@@ -9,7 +9,7 @@ from typing import TypeGuard, cast
 
 from dasksemble._core import limits
 from dasksemble._core.checks import is_count, require
-from dasksemble._core.columns.parsing import Reading
+from dasksemble._core.columns.reading import Reading
 from dasksemble._core.ensemble import Ensemble, Subsemble
 from dasksemble._core.rows import Rows
 from dasksemble._core.seeds import derive_seed

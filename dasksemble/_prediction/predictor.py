@@ -78,7 +78,7 @@ class _WeightedSum:
         self.models = ModelGroup([models[number] for number in self.numbers], outcome)
         # A weighted sum of linear models is one linear model.
         self.merged_coefficients = None
-        if outcome.is_unbounded and self.models.linear:
+        if self.models.linear and outcome.is_unbounded and not metalearner.has_link():
             weights = metalearner.weights_[self.numbers][self.models.linear]
             self.merged_coefficients = weights[None] @ self.models.coefficients
 

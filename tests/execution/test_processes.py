@@ -34,7 +34,6 @@ import os, signal, time, dask, numpy as np, psutil
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import *
 from dasksemble import *
-from dasksemble._execution import processes
 dask.config.set(num_workers=2)
 X = np.random.default_rng(0).normal(size=(20_000, 3))
 y = X[:, 0] + X[:, 1] ** 2
@@ -46,11 +45,8 @@ def pool():
     return [p for p in psutil.Process().children() if "LokyProcess" in str(p.as_dict(["cmdline"]))]
 
 def warm_up():
-    for _ in range(30):
-        fit(GradientBoostingRegressor(n_estimators=300))
-        if (running := processes._Pool.current) and running.is_ready():
-            return fit(GradientBoostingRegressor(n_estimators=300))
-    raise AssertionError("the pool never started")
+    fit(GradientBoostingRegressor(n_estimators=200))
+    assert len(pool()) == 2
 """
 
 
@@ -66,6 +62,26 @@ def test_only_library_code_may_leave_the_process():
     for own in (Seen(), FunctionTransformer(regression), FunctionTransformer(lambda X: X)):
         assert not is_library_only(make_pipeline(own, Ridge()))
     assert not is_library_only(Ridge(alpha=threading.Lock()))
+
+
+@pytest.mark.slow
+def test_processes_start_only_for_fits_that_gain_from_them(tmp_path):
+    program = """
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.tree import DecisionTreeRegressor
+for _ in range(30):
+    fit(KNeighborsRegressor(), n=200)
+X = np.tile(X, 4)
+fit(DecisionTreeRegressor(max_depth=2), n=20_000)
+with dask.config.set(scheduler="threads"):
+    fit(GradientBoostingRegressor(n_estimators=400), n=100)
+fit(n=100)
+print(len(pool()))
+for _ in range(10):
+    fit(n=100)
+print(len(pool()))
+"""
+    assert script(program, tmp_path) == "0\n2\n"
 
 
 OWN_CLASS = """

@@ -196,16 +196,13 @@ def test_library_learners_move_to_processes_with_their_warnings(monkeypatch):
     here, fit = [], MLPRegressor.fit
     monkeypatch.setattr(MLPRegressor, "fit", lambda *a: here.append(1) or fit(*a))
     model = SubsembleRegressor(
-        MLPRegressor(max_iter=300, tol=0, n_iter_no_change=300), subsets=20, cv=0.5
+        MLPRegressor(hidden_layer_sizes=2, max_iter=300, tol=0, n_iter_no_change=300),
+        subsets=20,
+        cv=0.5,
     )
-    with dask.config.set(num_workers=2):
-        for _ in range(40):
-            here.clear()
-            with pytest.warns(ConvergenceWarning):
-                model.fit(X, Y)
-            if len(here) < 10:
-                break
-    assert len(here) < 10, "the processes never took over"
+    with dask.config.set(num_workers=2), pytest.warns(ConvergenceWarning):
+        model.fit(X, Y)
+    assert not here
 
 
 SEEDED = {

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from dasksemble._core.columns import parsing
+from dasksemble._core.columns import families, parsing
 
 _SURVEYED_VALUES = 5_000
 
@@ -22,25 +22,27 @@ class Survey:
     Attributes
     ----------
     family : that of its dtype.
-    present : the rows that have a value.
-    infinite : the rows that hold infinity.
+    n_present : the rows that have a value.
+    n_infinite : the rows that hold infinity.
     counts : for text, the rows of each distinct value. Past a limit, it keeps the markers of
         missing values and the values with the lowest hashes, which no chunking changes.
     """
 
     family: str
-    present: int
-    infinite: int = 0
+    n_present: int
+    n_infinite: int = 0
     counts: pd.Series | None = None
 
     @property
-    def repeats(self) -> float:
+    def repeat_share(self) -> float:
         """The share of the rows whose value occurs again; estimated, past the limit."""
         assert self.counts is not None
         sampled = self.counts.head(_SURVEYED_VALUES)
-        is_whole = len(sampled) < _SURVEYED_VALUES
-        coverage = 1 if is_whole else _hashes(sampled).max() / 2.0**64
-        return max(1 - (sampled == 1).sum() / coverage / self.present, 0)
+        has_all_values = len(sampled) < _SURVEYED_VALUES
+        # Hashes are uniform, so the highest one kept tells what share of the values were.
+        share_kept = 1 if has_all_values else _hashes(sampled).max() / 2.0**64
+        n_single_rows = (sampled == 1).sum() / share_kept
+        return max(1 - n_single_rows / self.n_present, 0)
 
 
 def _hashes(counts: pd.Series) -> np.ndarray:
@@ -48,6 +50,7 @@ def _hashes(counts: pd.Series) -> np.ndarray:
 
 
 def _sketch(counts: pd.Series) -> pd.Series:
+    """The counts that a survey keeps: those of the lowest hashes, and after them of any markers."""
     counts = counts.groupby(level=0, sort=False).sum()
     order = np.argsort(_hashes(counts))
     kept, others = order[:_SURVEYED_VALUES], order[_SURVEYED_VALUES:]
@@ -56,15 +59,18 @@ def _sketch(counts: pd.Series) -> pd.Series:
 
 
 def _survey_column(name: Hashable, column: pd.Series) -> Survey:
-    family = parsing.family(column.dtype)
+    family = families.family(column.dtype)
     if family == "number":
         numbers = column.to_numpy(float, na_value=np.nan)
-        return Survey(family, int(np.isfinite(numbers).sum()), int(np.isinf(numbers).sum()))
+        return Survey(
+            family,
+            n_present=int(np.isfinite(numbers).sum()),
+            n_infinite=int(np.isinf(numbers).sum()),
+        )
     if family not in ("text", "category"):
-        return Survey(family, int(column.count()))
-    codes, text = parsing.distinct_text(name, column)
-    counts = pd.Series(np.bincount(codes[codes >= 0]), pd.Index(parsing.tidy(text), dtype=object))
-    return Survey(family, int(counts.sum()), counts=_sketch(counts))
+        return Survey(family, n_present=int(column.count()))
+    counts = parsing.count_text(name, column)
+    return Survey(family, n_present=int(counts.sum()), counts=_sketch(counts))
 
 
 def survey(X: pd.DataFrame | np.ndarray) -> Surveys:
@@ -72,11 +78,12 @@ def survey(X: pd.DataFrame | np.ndarray) -> Surveys:
 
 
 def merge(parts: Sequence[Survey]) -> Survey:
-    filled = [part for part in parts if part.present] or parts
+    """The survey of one column in all chunks. If any chunk holds text, so does the column."""
+    filled = [part for part in parts if part.n_present] or parts
     texts = [part for part in filled if part.counts is not None]
     return Survey(
         family=(texts or filled)[0].family,
-        present=sum(part.present for part in parts),
-        infinite=sum(part.infinite for part in parts),
+        n_present=sum(part.n_present for part in parts),
+        n_infinite=sum(part.n_infinite for part in parts),
         counts=_sketch(pd.concat([part.counts for part in texts])) if texts else None,
     )

@@ -13,7 +13,14 @@ from collections.abc import Callable
 import numpy as np
 from numba import njit
 
-u = np.uint32  # unsigned indices need no check for wrapping around
+unsigned = np.uint32  # Numba checks a signed index for wrapping around, which costs time
+
+_TRANSPOSED_ROWS = 64  # at a time, so that they stay in the cache
+_SWEEP_ROWS = 256
+_DESCEND_ROWS = 4096
+_BATCH_ROWS = 256  # that descend together
+_LEVELS_PER_CHECK = 3  # between two checks for the rows that have reached a leaf
+_PADDING = 272  # features that lie a power of two apart would evict each other from the cache
 
 
 def _compiled(function: Callable[..., None]) -> Callable[..., None]:
@@ -28,13 +35,13 @@ def gather(
     X: np.ndarray, start: int, columns: np.ndarray, fills: np.ndarray, out: np.ndarray
 ) -> None:
     """Transpose a block of rows, and replace NaN by the value that goes the right way."""
-    n = min(out.shape[1], X.shape[0] - start)
-    for first in range(0, n, 64):
-        for f in range(len(columns)):
-            column, fill = u(columns[f]), fills[f]
-            for i in range(first, min(first + 64, n)):
-                value = X[u(start + i), column]
-                out[u(f), u(i)] = value if value == value else fill
+    n_rows = min(out.shape[1], X.shape[0] - start)
+    for first in range(0, n_rows, _TRANSPOSED_ROWS):
+        for feature in range(len(columns)):
+            column, fill = unsigned(columns[feature]), fills[feature]
+            for row in range(first, min(first + _TRANSPOSED_ROWS, n_rows)):
+                value = X[unsigned(start + row), column]
+                out[unsigned(feature), unsigned(row)] = fill if np.isnan(value) else value
 
 
 @_compiled
@@ -49,23 +56,26 @@ def sweep(
     out: np.ndarray,
 ) -> None:
     """Small trees: test every node on all rows of a block, which vectorises."""
-    size = 256
-    block, at = np.zeros((len(columns), size), nodes.threshold.dtype), np.empty(size, np.int32)
-    for start in range(0, X.shape[0], size):
+    block = np.zeros((len(columns), _SWEEP_ROWS), nodes.threshold.dtype)
+    node_of_row = np.empty(_SWEEP_ROWS, np.int32)
+    for start in range(0, X.shape[0], _SWEEP_ROWS):
         gather(X, start, columns, fills, block)
         for tree in range(len(outputs)):
-            at[:] = roots[tree]
-            for k in range(roots[tree], roots[tree + 1]):
-                left, threshold, node = np.int32(nodes[k].left), nodes[k].threshold, np.int32(k)
-                if left > node:
-                    x, right = block[nodes[k].feature], np.int32(left + 1)
-                    for i in range(size):
-                        child = left if x[i] <= threshold else right
-                        at[i] = child if at[i] == node else at[i]
-            for c in range(values.shape[1]):
-                target = out[outputs[tree] + c, start : start + size]
-                for i in range(len(target)):
-                    target[i] += values[u(at[i]), c]
+            node_of_row[:] = roots[tree]
+            for number in range(roots[tree], roots[tree + 1]):  # parents come before children
+                node = np.int32(number)
+                left = np.int32(nodes[number].left)
+                if left <= node:  # a leaf
+                    continue
+                right = np.int32(left + 1)
+                x, threshold = block[nodes[number].feature], nodes[number].threshold
+                for row in range(_SWEEP_ROWS):
+                    child = left if x[row] <= threshold else right
+                    node_of_row[row] = child if node_of_row[row] == node else node_of_row[row]
+            for output in range(values.shape[1]):
+                target = out[outputs[tree] + output, start : start + _SWEEP_ROWS]
+                for row in range(len(target)):
+                    target[row] += values[unsigned(node_of_row[row]), output]
 
 
 @_compiled
@@ -79,32 +89,40 @@ def descend(
     outputs: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Large trees: move all unfinished rows down one level at a time, without a branch."""
-    size, batch = min(X.shape[0], 4096), 256
-    # Features that lie a power of two apart would evict each other from the cache.
-    block = np.empty((len(columns), size + 272), nodes.threshold.dtype)
-    at, active = np.empty(size, u), np.empty(batch, u)
-    for start in range(0, X.shape[0], size):
-        gather(X, start, columns, fills, block[:, :size])
-        n = min(size, X.shape[0] - start)
+    """Large trees: move all unfinished rows down one level at a time.
+
+    The loops add the results of comparisons where an ``if`` would be plainer, because the
+    processor can't predict which way a row goes.
+    """
+    block_rows = min(X.shape[0], _DESCEND_ROWS)
+    block = np.empty((len(columns), block_rows + _PADDING), nodes.threshold.dtype)
+    node_of_row = np.empty(block_rows, unsigned)
+    active_rows = np.empty(_BATCH_ROWS, unsigned)
+    for start in range(0, X.shape[0], block_rows):
+        gather(X, start, columns, fills, block[:, :block_rows])
+        n_rows = min(block_rows, X.shape[0] - start)
         for tree in range(len(outputs)):
-            at[:] = roots[tree]
-            for first in range(0, n, batch):
-                count = u(min(batch, n - first))
-                for a in range(count):
-                    active[a] = first + a
-                while count:
-                    for _ in range(3):
-                        for a in range(count):
-                            i = active[a]
-                            node = nodes[at[i]]
-                            at[i] = node.left + u(not block[node.feature, i] <= node.threshold)
-                    kept = u(0)
-                    for a in range(count):
-                        i = active[kept] = active[a]
-                        kept = u(kept + u(nodes[at[i]].threshold == nodes[at[i]].threshold))
-                    count = kept
-            for c in range(values.shape[1]):
-                target = out[outputs[tree] + c, start : start + n]
-                for i in range(n):
-                    target[i] += values[at[i], c]
+            node_of_row[:] = roots[tree]
+            for first in range(0, n_rows, _BATCH_ROWS):
+                n_active = unsigned(min(_BATCH_ROWS, n_rows - first))
+                for i in range(n_active):
+                    active_rows[i] = first + i
+                while n_active:
+                    for _ in range(_LEVELS_PER_CHECK):
+                        for i in range(n_active):
+                            row = active_rows[i]
+                            node = nodes[node_of_row[row]]
+                            goes_right = not block[node.feature, row] <= node.threshold
+                            node_of_row[row] = node.left + unsigned(goes_right)
+                    # Keep the rows that are not yet at a leaf. A leaf's threshold is NaN.
+                    n_kept = unsigned(0)
+                    for i in range(n_active):
+                        row = active_rows[i]
+                        active_rows[n_kept] = row
+                        is_unfinished = not np.isnan(nodes[node_of_row[row]].threshold)
+                        n_kept = unsigned(n_kept + unsigned(is_unfinished))
+                    n_active = n_kept
+            for output in range(values.shape[1]):
+                target = out[outputs[tree] + output, start : start + n_rows]
+                for row in range(n_rows):
+                    target[row] += values[node_of_row[row], output]
