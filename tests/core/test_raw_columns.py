@@ -332,6 +332,6 @@ def test_the_encoder_alone_matches_columns_by_name():
 
 def test_numbers_that_come_back_as_levels_of_text_keep_their_rows():
     X = pd.DataFrame({"x": np.arange(40.0)[::-1]})
-    model = SuperLearnerRegressor(Ridge(), cv=2).fit(X, X["x"] ** 2)
+    model = SuperLearnerRegressor(Ridge(), cv=2).fit(X, np.arange(40) ** 2)
     for rows in (X, X.iloc[[3, 3, 20]]):
         assert_array_equal(model.predict(rows.astype(str).astype("category")), model.predict(rows))

@@ -45,7 +45,7 @@ def pool():
     return [p for p in psutil.Process().children() if "LokyProcess" in str(p.as_dict(["cmdline"]))]
 
 def warm_up():
-    fit(GradientBoostingRegressor(n_estimators=200))
+    fit(GradientBoostingRegressor(n_estimators=400), n=100)
     assert len(pool()) == 2
 """
 

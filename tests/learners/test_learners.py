@@ -195,11 +195,8 @@ def test_a_model_that_cannot_be_pickled_needs_no_pickling():
 def test_library_learners_move_to_processes_with_their_warnings(monkeypatch):
     here, fit = [], MLPRegressor.fit
     monkeypatch.setattr(MLPRegressor, "fit", lambda *a: here.append(1) or fit(*a))
-    model = SubsembleRegressor(
-        MLPRegressor(hidden_layer_sizes=2, max_iter=300, tol=0, n_iter_no_change=300),
-        subsets=20,
-        cv=0.5,
-    )
+    network = MLPRegressor(hidden_layer_sizes=2, max_iter=300, tol=0, n_iter_no_change=300)
+    model = SubsembleRegressor(network, subsets=20, cv=0.5)
     with dask.config.set(num_workers=2), pytest.warns(ConvergenceWarning):
         model.fit(X, Y)
     assert not here

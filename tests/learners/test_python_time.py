@@ -43,6 +43,7 @@ def test_a_gaussian_process_on_few_values_is_not_taken_for_a_quick_fit():
     assert python_seconds(GaussianProcessRegressor(), Size(n_rows=1500, n_values=3000)) > 1
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")  # some of them are deprecated
 def test_every_estimator_has_an_estimate_even_with_invalid_parameters():
     for _, kind in all_estimators():
         try:
