@@ -106,7 +106,7 @@ class LazyTable(Table):
         """`numbers` restricts it to some chunks."""
         graph = TaskGraph()
         chunks = list(enumerate(self.add_chunks(graph, all_features)))[numbers]
-        constant = graph.shared("rules", shared)
+        constant = graph.shared("settings", shared)
         keys = [graph.add(stage, function, TaskRef(key), i, constant) for i, key in chunks]
         try:
             results = self.scheduler.run(graph.nodes, keys, stage=stage.capitalize())

@@ -22,7 +22,7 @@ _ROOT = 0
 
 @dataclass(frozen=True, eq=False)
 class SubsetTree:
-    """Labels any rows with a leaf. Stacking chooses one of its subtrees.
+    """Gives any row its leaf. Stacking chooses one of its subtrees.
 
     Attributes
     ----------

@@ -95,7 +95,7 @@ class PackedTrees:
     def _register_columns(self, feature: np.ndarray, fill: np.ndarray) -> np.ndarray:
         """The loops get one column for each feature and fill in use. Returns that of each split."""
         pair = feature.astype(np.intp) * len(_FILLS) + np.searchsorted(_FILLS, fill)
-        # SubsetTree read the first column too, so there is one even if nothing splits.
+        # A leaf reads the first column too, so there is one even if nothing splits.
         is_used = np.bincount(pair) > 0 if len(pair) else np.array([True])
         self.columns, fill_number = np.divmod(np.flatnonzero(is_used), len(_FILLS))
         self.fills = _FILLS[fill_number]
