@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.filters import ALL_ROWS
@@ -13,12 +14,11 @@ from dasksemble._core.state import FittedState
 from dasksemble._core.types import Argument, Data
 from dasksemble._data.census import Stratifier
 from dasksemble._data.counting import take_census
+from dasksemble._data.input_checks import check_pairing, check_target_name
 from dasksemble._data.inputs import read_table
-from dasksemble._data.pairing import check_pairing, check_target_name
 from dasksemble._data.readings import decide_readings
 from dasksemble._data.table import Table
-from dasksemble._execution.store import Store
-from dasksemble._graph.resume import remembering
+from dasksemble._execution.store import Store, load_or_store
 from dasksemble._graph.running import Job, run_fits
 from dasksemble._graph.samples import gather_rows, learn_subsets
 from dasksemble._planning.needs import needs_of
@@ -30,10 +30,10 @@ from dasksemble._stacking.stack import fit_stack
 
 def fit(ensemble: Ensemble, X: Data, arguments: Mapping[str, Argument]) -> FittedState:
     """Fit an ensemble, which is not changed. `arguments` holds y, weights, groups and labels."""
-    table, store, facts = prepare(ensemble, X, arguments)
-    plan, labels = make_plan(ensemble, facts)
-    results = run_fits(Job(plan, labels, table, store))
-    return fit_stack(results)
+    table, store, facts = prepare(ensemble, X, arguments)  # 1 to 3
+    plan, labels = make_plan(ensemble, facts)  # 4. Plan
+    results = run_fits(Job(plan, labels, table, store))  # 5. Graph
+    return fit_stack(results)  # 6. Stack
 
 
 def prepare(
@@ -43,25 +43,30 @@ def prepare(
     outer: ValidationStrategy | None = None,
 ) -> tuple[Table, Store | None, Facts]:
     """Check all input, and find out what planning needs. `outer` is that of `cross_validate`."""
+    # 1. Parameters
     strategies = choose_strategies(ensemble, arguments, is_evaluation=outer is not None)
     needs = needs_of(ensemble, strategies, outer)
 
+    # 2. Table
     table = read_table(X, arguments, ensemble.verbose)
     check_target_name(table, arguments["y"])
     table = check_pairing(table, find_target=True)
     store = None if ensemble.checkpoint is None else Store(ensemble.checkpoint)
 
-    stratifier = Stratifier(outcome_type_of(ensemble), needs.partitions)
+    # 3. Census, and whatever else this ensemble needs to know of the data
+    stratifier = Stratifier(outcome_type_of(ensemble), needs.count_by_chunk)
     census = take_census(table, stratifier, hash_all=store is not None)
-    if needs.column_families:
+    if needs.record_families:
         census = replace(census, schema=census.schema.with_families(table.X))
-    readings = decide_readings(table, census.schema) if needs.readings else {}
+    readings = decide_readings(table, census.schema) if needs.decide_readings else {}
 
-    remember = remembering(store, census)
+    stored = partial(load_or_store, store, "" if store is None else census.digest)
     seed = draw_seed(ensemble.random_state)
     if ensemble.random_state is None:
-        seed = remember(seed, ("seed",))
+        seed = stored(("seed",), seed)
 
     labels = learn_subsets(table, census, strategies, readings, seed)
-    targets = gather_rows(table, labels, ALL_ROWS, keep_features=False) if needs.targets else None
-    return table, store, Facts(seed, labels, strategies, readings, targets, remember)
+    targets = None
+    if needs.gather_targets:
+        targets = gather_rows(table, labels, ALL_ROWS, keep_features=False)
+    return table, store, Facts(seed, labels, strategies, readings, targets, load_or_store=stored)

@@ -422,7 +422,9 @@ _SHARED_DOC = """Parameters
     column_kinds_, column_notes_ : dict
         With the built-in library: how each column was read, and for some columns what was
         dropped or read as missing.
-    n_subsets_, classes_, n_features_in_, feature_names_in_
+    n_subsets_ : int
+        The number of subsets; 1 in a Super Learner.
+    classes_, n_features_in_, feature_names_in_
         As in scikit-learn."""
 
 for _public in (

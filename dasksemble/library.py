@@ -88,7 +88,7 @@ def default_library(
     else:
         recipes = _SCALABLE | _OTHERS
 
-    scaled = problem.classes.scaled
+    scaled = problem.types.scaled
     library = []
     for name, recipe in recipes.items():
         steps = recipe(problem)
@@ -98,7 +98,7 @@ def default_library(
     return library
 
 
-class _Classes(NamedTuple):
+class _EstimatorTypes(NamedTuple):
     """The estimators of one task, regression or classification."""
 
     scaled: type
@@ -127,20 +127,20 @@ class _Problem:
         return self.n_rows >= _LARGE_ROWS
 
     @property
-    def classes(self) -> _Classes:
+    def types(self) -> _EstimatorTypes:
         from lightgbm import LGBMClassifier, LGBMRegressor  # slow to import
 
         from dasksemble.boosting import EarlyStoppingClassifier, EarlyStoppingRegressor
 
         if self.classify:
-            return _Classes(
+            return _EstimatorTypes(
                 scaled=ScaledClassifier,
                 boosting=LGBMClassifier,
                 early_stopping=EarlyStoppingClassifier,
                 forest=ExtraTreesClassifier,
                 network=NetworkClassifier,
             )
-        return _Classes(
+        return _EstimatorTypes(
             scaled=ScaledRegressor,
             boosting=LGBMRegressor,
             early_stopping=EarlyStoppingRegressor,
@@ -157,12 +157,13 @@ class _Problem:
         return Ridge(alpha=1 / C)
 
     def lightgbm(self, *, stop_early: bool, **params: object) -> Estimator:
-        kind = self.classes.early_stopping if stop_early else self.classes.boosting
+        kind = self.types.early_stopping if stop_early else self.types.boosting
         # LightGBM otherwise picks its way of summing by a timing test.
         return kind(verbose=-1, force_row_wise=True, deterministic=True, **params)
 
 
 # A recipe gives the steps of one learner's pipeline, or None if that does not suit the problem.
+# The first step is an encoder. The last is the model, which must take ``sample_weight``.
 _Steps: TypeAlias = list[Estimator] | None
 _Recipes: TypeAlias = dict[str, Callable[[_Problem], _Steps]]
 
@@ -220,13 +221,13 @@ def _splines(problem: _Problem) -> _Steps:
 def _forest(problem: _Problem) -> _Steps:
     if problem.is_large:
         return None
-    forest = problem.classes.forest
+    forest = problem.types.forest
     if problem.is_small:
         return [TableEncoder(), forest(n_estimators=60, min_samples_leaf=2, max_features=0.7)]
     return [*_screening(problem), forest(n_estimators=50, min_samples_leaf=4, max_features=0.5)]
 
 
-def _kernel(problem: _Problem, *, relevance_power: float, gamma: float) -> _Steps:
+def _nystroem(problem: _Problem, *, relevance_power: float, gamma: float) -> _Steps:
     if not problem.is_small:
         return None
     return [
@@ -262,7 +263,7 @@ def _network(problem: _Problem) -> _Steps:
         *_screening(problem),
         QuantileTransformer(n_quantiles=50),
         StandardScaler(),
-        problem.classes.network(epochs=epochs, alpha=alpha),
+        problem.types.network(epochs=epochs, alpha=alpha),
     ]
 
 
@@ -280,22 +281,23 @@ def _screening(problem: _Problem) -> list[Estimator]:
         importance_type="gain",
     )
     selector = SelectFromModel(
-        problem.classes.scaled(quick_model),
+        problem.types.scaled(quick_model),
         threshold="0.35*mean",
         importance_getter="estimator.feature_importances_",
     )
     return [TableEncoder(), selector]
 
 
-# The learners, in the order of level one.
+# The learners, in the order of level one. A Subsemble, and any ensemble on sparse data, has only
+# the scalable ones.
 _FOR_TEXT: _Recipes = {"linear": _linear_on_text}
 _SCALABLE: _Recipes = {"linear": _linear, "boosting": _boosting}
 _OTHERS: _Recipes = {
     "splines": _splines,
     "forest": _forest,
-    "kernel": partial(_kernel, relevance_power=0.0, gamma=0.03),
-    "smooth_kernel": partial(_kernel, relevance_power=0.5, gamma=0.03),
-    "local_kernel": partial(_kernel, relevance_power=0.5, gamma=0.2),
+    "kernel": partial(_nystroem, relevance_power=0.0, gamma=0.03),
+    "smooth_kernel": partial(_nystroem, relevance_power=0.5, gamma=0.03),
+    "local_kernel": partial(_nystroem, relevance_power=0.5, gamma=0.2),
     "wide_boosting": _wide_boosting,
     "network": _network,
 }

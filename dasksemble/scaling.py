@@ -47,6 +47,12 @@ class Scaled(BaseEstimator):
     def __init__(self, estimator: Estimator) -> None:
         self.estimator = estimator
 
+    def _fit_estimator(self, X: Features, y: np.ndarray, weight: np.ndarray | None) -> None:
+        if weight is None:
+            self.estimator.fit(X, y)
+        else:
+            self.estimator.fit(X, y, sample_weight=weight)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags = get_tags(self.estimator).input_tags
@@ -75,7 +81,7 @@ class ScaledRegressor(RegressorMixin, Scaled):
         self.bounds_ = _bounds(counted)
         # On a fixed grid, sums are exact, so ties between splits stay ties in any unit.
         standard = np.round((target - self.mean_) / self.scale_ * 2**_BITS) / 2**_BITS
-        self.estimator.fit(X, standard, sample_weight=weight)
+        self._fit_estimator(X, standard, weight)
         return self
 
     def predict(self, X: Features) -> np.ndarray:
@@ -93,7 +99,7 @@ class ScaledClassifier(ClassifierMixin, Scaled):
     def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the estimator."""
         self.classes_, codes = np.unique(y, return_inverse=True)
-        self.estimator.fit(X, codes, sample_weight=_unit_weights(sample_weight))
+        self._fit_estimator(X, codes, _unit_weights(sample_weight))
         return self
 
     def predict_proba(self, X: Features) -> np.ndarray:

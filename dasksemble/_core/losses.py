@@ -20,7 +20,7 @@ class Loss(ABC):
 
     @abstractmethod
     def values(self, prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """The loss of each row."""
+        """The loss of each row. It is never negative, so write a likelihood as its deviance."""
 
     def link(self, prediction: np.ndarray) -> np.ndarray:
         """The score of a prediction."""

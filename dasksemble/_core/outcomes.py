@@ -1,4 +1,4 @@
-"""All that differs between regression and classification, so that other code need not ask.
+"""What differs between regression and classification, so that other code seldom has to ask.
 
 An outcome's class says how y is read. An instance is made once y has been counted, and also
 says what a prediction looks like:
@@ -136,6 +136,10 @@ class Outcome(ABC):
 
         `class_codes` gives the class of each column, since a classifier may not have met all.
         """
+
+    def from_linear_score(self, score: np.ndarray) -> np.ndarray:
+        """The predictions of a linear model that has one score for each row."""
+        return score
 
     def as_output(self, prediction: np.ndarray) -> np.ndarray:
         """What `prediction_method` returns for these predictions."""
@@ -324,6 +328,8 @@ class Classes(Outcome):
                 raise ValueError("y mixes strings and numbers. Convert the labels to one type.")
             if not any(is_text):
                 labels = np.array(labels.tolist())
+            if labels.ndim != 1:
+                raise ValueError("y holds tuples or lists. Give each row one string or number.")
         if groups is not None and len(labels) == 2:
             _require_two_groups_per_class(labels, groups)
         return cls.of(labels)
@@ -423,6 +429,9 @@ class TwoClasses(Classes):
     def decide(self, prediction: np.ndarray) -> np.ndarray:
         codes = (prediction > 0.5).view(np.uint8)
         return self.labels[codes]
+
+    def from_linear_score(self, score: np.ndarray) -> np.ndarray:
+        return self.log_loss.inverse_link(score)
 
     def require_two_classes(self, what: str, fix: str) -> None:
         """There are two."""

@@ -22,8 +22,8 @@ PARTITION = "partition"  # the label column that holds the number of each row's 
 _GIVEN_LABELS = ("subset", "outer_fold", "fold")
 _UNITS_PER_RARE_UNIT = 5
 
-# Labels any rows with their learned subsets, given their features.
-Router: TypeAlias = Callable[[Features], np.ndarray]
+# Gives the learned subset of any rows, from their features.
+SubsetAssigner: TypeAlias = Callable[[Features], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class Stratifier:
 
     Attributes
     ----------
-    routers : for each column of learned subsets, the function that gives it.
-    schema : the form in which the routers take the features.
+    assigners : for each column of learned subsets, the function that gives it.
+    schema : the form in which the assigners take the features.
     """
 
     outcome_type: type[Outcome]
     by_partition: bool
-    routers: Mapping[str, Router] = field(default_factory=dict)
+    assigners: Mapping[str, SubsetAssigner] = field(default_factory=dict)
     schema: Schema | None = None
 
     def columns(self, rows: Rows, chunk_number: int) -> Columns:
@@ -48,9 +48,9 @@ class Stratifier:
         columns |= {name: rows.columns[name] for name in _GIVEN_LABELS if name in rows.columns}
         if self.by_partition:
             columns[PARTITION] = np.full(len(rows), chunk_number)
-        for name, router in self.routers.items():
+        for name, assigner in self.assigners.items():
             assert self.schema is not None
-            columns[name] = router(self.schema.conform(rows.X)) if len(rows) else np.zeros(0, int)
+            columns[name] = assigner(self.schema.conform(rows.X)) if len(rows) else np.zeros(0, int)
         return columns
 
 
@@ -64,6 +64,10 @@ class Fingerprinter:
     """
 
     features: Sequence[Hashable] | None
+
+    @property
+    def covers_all_features(self) -> bool:
+        return self.features is None
 
     def __call__(self, rows: Rows) -> str:
         if self.features is None:
@@ -128,7 +132,7 @@ class Census:
     @property
     def covers_all_features(self) -> bool:
         """Whether the fingerprints do, as a checkpoint needs."""
-        return self.fingerprinter is not None and self.fingerprinter.features is None
+        return self.fingerprinter is not None and self.fingerprinter.covers_all_features
 
     @cached_property
     def digest(self) -> str:
@@ -141,5 +145,5 @@ class Census:
 
 def needs_all_features(stratifier: Stratifier, fingerprinter: Fingerprinter | None) -> bool:
     """Whether a pass has to read all of X to stratify and fingerprint a chunk."""
-    hashes_all = fingerprinter is not None and fingerprinter.features is None
-    return hashes_all or bool(stratifier.routers)
+    hashes_all = fingerprinter is not None and fingerprinter.covers_all_features
+    return hashes_all or bool(stratifier.assigners)

@@ -60,7 +60,8 @@ class LazyTable(Table):
     _optimised: dict[bool, ChunkTasks] = field(default_factory=dict)
 
     @cached_property
-    def dasks_plan(self) -> bool:
+    def needs_dasks_plan(self) -> bool:
+        """Whether the inputs must be optimised just as Dask would, fused files and all."""
         return needs_dasks_plan([self.X, *self.separate.values()])
 
     @cached_property
@@ -86,12 +87,12 @@ class LazyTable(Table):
         """The tasks behind the lazy arguments, and behind as much of X as has to be read."""
         if all_features not in self._optimised:
             inputs = self.lazy_arguments
-            if not all_features and self.light_features and not self.dasks_plan:
+            if not all_features and self.light_features and not self.needs_dasks_plan:
                 columns = dict.fromkeys([*self.light_features, *self.named.values()])
                 inputs["X"] = self.X[list(columns)]
             elif all_features or known_lengths(self.X) is None:
                 inputs["X"] = self.X
-            self._optimised[all_features] = chunk_tasks(inputs, self.dasks_plan)
+            self._optimised[all_features] = chunk_tasks(inputs, self.needs_dasks_plan)
         return self._optimised[all_features]
 
     def map_chunks(
@@ -170,7 +171,7 @@ class LazyTable(Table):
         self._measured = lengths
 
     def _count_rows(self, inputs: Mapping[str, LazyCollection]) -> dict[str, list[int]]:
-        tasks, graph = chunk_tasks(inputs, self.dasks_plan), TaskGraph()
+        tasks, graph = chunk_tasks(inputs, self.needs_dasks_plan), TaskGraph()
         graph.nodes.update(tasks.graph)
         counters = {
             name: [graph.add("count", _length, TaskRef(key)) for key in keys]

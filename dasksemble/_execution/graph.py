@@ -28,17 +28,21 @@ class TaskGraph:
         # The dashboard shows the text before the first hyphen as the task's name.
         return f"{re.sub(r'[^0-9A-Za-z:.]', '_', name)}-{self._token}", next(self._numbers)
 
-    def define(self, key: Key, function: Callable[..., object], *arguments: object) -> Key:
-        self.nodes[key] = Task(key, function, *arguments)
+    def define(
+        self, key: Key, function: Callable[..., object], *arguments: object, **keywords: object
+    ) -> Key:
+        self.nodes[key] = Task(key, function, *arguments, **keywords)
         return key
 
     def define_constant(self, key: Key, value: object) -> Key:
         self.nodes[key] = DataNode(key, value)
         return key
 
-    def add(self, name: str, function: Callable[..., object], *arguments: object) -> Key:
+    def add(
+        self, name: str, function: Callable[..., object], *arguments: object, **keywords: object
+    ) -> Key:
         """Add a task. An argument that is another task's result must be a ``TaskRef``."""
-        return self.define(self.new_key(name), function, *arguments)
+        return self.define(self.new_key(name), function, *arguments, **keywords)
 
     def constant(self, name: str, value: object) -> Key:
         return self.define_constant(self.new_key(name), value)

@@ -16,6 +16,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
@@ -62,64 +63,107 @@ def borrow(n_processes: int) -> Iterator[ProcessPool | None]:
         yield None
         return
     try:
-        executor = _working_executor(n_processes)
+        pool = _working_pool(n_processes)
         _idle = None
-        pool = ProcessPool(executor)
         try:
             yield pool
         finally:
             if pool.close():
-                _idle = _Idle(executor, n_processes, time.monotonic())
+                _idle = _Idle(pool.executor, n_processes, time.monotonic())
     finally:
         _in_use.release()
 
 
-def _working_executor(n_processes: int) -> ProcessPoolExecutor:
+def _working_pool(n_processes: int) -> ProcessPool:
     if _idle is not None and are_running(n_processes):
         with suppress(BrokenProcessPool):  # a process was killed while it was idle
-            _idle.executor.submit(int).result()
-            return _idle.executor
+            return ProcessPool(_idle.executor)
     # Our own executor, since joblib resizes and shuts down the reusable one.
-    return ProcessPoolExecutor(
+    executor = ProcessPoolExecutor(
         n_processes, timeout=_IDLE_SECONDS, initializer=_serve, initargs=(os.getpid(),)
     )
+    return ProcessPool(executor)
 
 
 class ProcessPool:
-    """The processes, for as long as one graph runs."""
+    """The processes, for as long as one graph runs.
+
+    Until they have started, one fit at a time runs in this process. So a graph that turns out to
+    be quick does not wait for them, and one on a machine where they can't start still finishes.
+    """
 
     def __init__(self, executor: ProcessPoolExecutor) -> None:
-        self._executor = executor
+        self.executor = executor
         self._running: dict[Future[object], str] = {}  # the learner of each fit
-        self._is_closed = False
-        self._lock = threading.Lock()
         self._shown_warnings: dict[Any, Any] = {}
+        self._changed = threading.Condition()  # guards the next three
+        self._has_started = False
+        self._is_fitting_here = False
+        self._is_closed = False
+        executor.submit(int).add_done_callback(self._on_first_answer)
 
-    def run(self, learner_name: str, function: Callable[..., _T], *arguments: object) -> _T:
-        """Call the function in a process, and repeat its warnings in this one."""
-        if not is_library_only(arguments):  # rows and labels can hold the user's objects too
-            return function(*arguments)
+    def _on_first_answer(self, answer: Future[int]) -> None:
+        with self._changed:
+            self._has_started = answer.exception() is None
+            self._changed.notify_all()
+
+    def run(
+        self, learner_name: str, function: Callable[..., _T], *arguments: object, **keywords: object
+    ) -> _T:
+        """The result of the call, from a process if they have started."""
+        call = partial(function, *arguments, **keywords)
+        if not is_library_only(call):  # rows and labels can hold the user's objects too
+            return call()
+        with self._changed:
+            self._changed.wait_for(lambda: self._has_started or not self._is_fitting_here)
+            if self._is_closed:
+                raise CancelledError
+            future = None
+            if self._has_started:
+                future = self._submit(learner_name, call)
+            else:
+                self._is_fitting_here = True
+        return self._call_here(call) if future is None else self._result(future, call)
+
+    def _call_here(self, call: Callable[[], _T]) -> _T:
         try:
-            with self._lock:
-                if self._is_closed:
-                    raise CancelledError
-                future = self._executor.submit(_with_warnings, os.getcwd(), function, *arguments)
-                self._running[future] = learner_name
-            result, caught = future.result()
+            return call()
+        finally:
+            with self._changed:
+                self._is_fitting_here = False
+                self._changed.notify_all()
+
+    def _submit(self, learner_name: str, call: Callable[[], object]) -> Future[Any]:
+        try:
+            future = self.executor.submit(_with_warnings, os.getcwd(), call)
         except BrokenProcessPool as error:
             raise crash_error([learner_name, *self._running.copy().values()]) from error
+        self._running[future] = learner_name
+        return future
+
+    def _result(self, future: Future[Any], call: Callable[[], _T]) -> _T:
+        """Wait for a process, and repeat its warnings in this one."""
+        try:
+            result, caught = future.result()
+        except BrokenProcessPool as error:
+            raise crash_error(self._running.copy().values()) from error
         del self._running[future]
-        for text, category, filename, line in caught:
-            warnings.warn_explicit(text, category, filename, line, registry=self._shown_warnings)
+        try:
+            for text, category, filename, line in caught:
+                warnings.warn_explicit(
+                    text, category, filename, line, registry=self._shown_warnings
+                )
+        except Warning:  # the user has made it an error, which must arise inside the fit
+            return call()
         return result
 
     def close(self) -> bool:
         """Kill the processes if an error or Ctrl-C has left fits running. True if they live on."""
-        with self._lock:
+        with self._changed:
             self._is_closed = True
         if all(future.done() for future in self._running.copy()):
             return True
-        self._executor.shutdown(wait=False, kill_workers=True)
+        self.executor.shutdown(wait=False, kill_workers=True)
         return False
 
 
@@ -137,10 +181,10 @@ def _serve(driver: int) -> None:
 
 
 def _with_warnings(
-    folder: str, function: Callable[..., _T], *arguments: object
+    folder: str, call: Callable[[], _T]
 ) -> tuple[_T, list[tuple[str, type[Warning], str, int]]]:
     os.chdir(folder)  # a learner's parameters may hold relative paths
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
-        result = function(*arguments)
+        result = call()
     return result, [(str(w.message), w.category, w.filename, w.lineno) for w in caught]

@@ -19,6 +19,8 @@ import cloudpickle
 import fsspec
 from fsspec.implementations.cached import CachingFileSystem
 
+from dasksemble._execution.digest import digest
+
 FORMAT = 1
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -119,3 +121,18 @@ class Store:
             return pickle.loads(pickled)
         except (AttributeError, ImportError):  # it names code that this process does not have
             return None
+
+
+def load_or_store(store: Store | None, data: str, name: tuple[object, ...], value: int) -> int:
+    """The value that the first fit on this data stored under this name; or else `value`.
+
+    `data` is the digest of the table.
+    """
+    if store is None:
+        return value
+    key = digest(data, *name)
+    earlier = store.load(key)
+    if earlier is not None:
+        return earlier
+    store.save(key, value)
+    return value

@@ -8,7 +8,7 @@ from itertools import product
 
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dasksemble._core.filters import RowFilter, all_of
+from dasksemble._core.filters import RowFilter
 from dasksemble._execution.graph import Key, refs, refs_by_name
 from dasksemble._graph.dispatch import Dispatcher
 from dasksemble._learners.requests import FitRequest
@@ -25,7 +25,7 @@ class Builder:
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self.dispatcher = dispatcher
-        self.blocks = dispatcher.blocks
+        self.row_tasks = dispatcher.row_tasks
         self._requests: dict[PlannedModel, dict[RowFilter, FitRequest]] = defaultdict(dict)
         self._y_ranges: dict[Plan, Key] = {}
 
@@ -34,19 +34,22 @@ class Builder:
     ) -> None:
         """Subsemble on one training set. Its final models predict `tests`, and may be kept."""
         folds = plan.folds[training_set]
-        final_rows = all_of(training_set, plan.final_rows)
+        final_filter = plan.final_training_set(training_set)
         for model in plan.models:
             out_of_bag = []
             for fold in folds:
                 if model.risk_basis == "out-of-bag":
                     out_of_bag.append(fold.test)
                 else:
-                    # A fold model trains on its subset without fold v, and predicts fold v of all.
-                    self._need(plan, model, fold.train, [fold.test], fold_name=fold.name)
+                    # A fold model trains on its subset without fold v, and predicts the rows of
+                    # fold v from every subset.
+                    self._add_request(plan, model, fold.train, [fold.test], fold_name=fold.name)
             # The final model trains on its whole subset. With a holdout, it is the fold model.
-            self._need(plan, model, final_rows, tests, keep=keep_models, out_of_bag=out_of_bag)
+            self._add_request(
+                plan, model, final_filter, tests, keep=keep_models, out_of_bag=out_of_bag
+            )
 
-    def _need(
+    def _add_request(
         self,
         plan: Plan,
         model: PlannedModel,
@@ -63,18 +66,19 @@ class Builder:
             fold_name = earlier.fold_name
             tests = [*earlier.tests, *tests]
             keep = keep or earlier.keep_model
+            out_of_bag = out_of_bag or earlier.out_of_bag  # only a final fit has any
         self._requests[model][train] = FitRequest(
             model_name=model.name,
             learner_name=model.learner_name,
             subset_label=model.subset.label,
             fold_name=fold_name,
             seed=model.seed,
-            subset=model.subset.rows,
+            subset=model.subset.filter,
             train=train,
             tests=tuple(dict.fromkeys(tests)),
             out_of_bag=tuple(out_of_bag),
             keep_model=keep,
-            bounds=plan.bounds,
+            clip_range=plan.clip_range,
             may_fail=plan.may_fail,
         )
 
@@ -88,8 +92,8 @@ class Builder:
             else:
                 self._add_nested(model, model.nested, requests)
         self.dispatcher.add(work)
-        if plan.bounds is not None:
-            self._y_ranges[plan] = self.blocks.y_ranges(list(plan.folds))
+        if plan.clip_range is not None:
+            self._y_ranges[plan] = self.row_tasks.y_ranges(list(plan.folds))
 
     def _add_nested(self, model: PlannedModel, plan: Plan, requests: Sequence[FitRequest]) -> None:
         """A nested ensemble is the same algorithm again, once on each training set."""
@@ -98,28 +102,28 @@ class Builder:
         self.add_tasks(plan)
         for request in requests:
             results = self.results(plan, request.train, request.tests)
-            key = self.blocks.graph.add("metalearner", stack_as_learner, results, request)
+            key = self.row_tasks.graph.add("metalearner", stack_as_learner, results, request)
             self.dispatcher.key_of[model, request.train] = key
 
     def results(self, plan: Plan, training_set: RowFilter, tests: Sequence[RowFilter]) -> Task:
         """An argument that becomes the `EnsembleResults` of one earlier `request`."""
-        blocks, key_of = self.blocks, self.dispatcher.key_of
+        row_tasks, key_of = self.row_tasks, self.dispatcher.key_of
         folds = plan.folds[training_set]
-        trains = [all_of(training_set, plan.final_rows), *(fold.train for fold in folds)]
+        trains = [plan.final_training_set(training_set), *(fold.train for fold in folds)]
         fits = [key_of[fit] for fit in product(plan.models, trains) if fit in key_of]
 
         # Features go to the metalearner only to be passed through, or to route new rows to leaves.
-        of_level_one = blocks.test if plan.ensemble.passthrough else blocks.targets
-        of_new_rows = blocks.test if plan.tree is not None else of_level_one
+        of_level_one = row_tasks.test if plan.ensemble.passthrough else row_tasks.targets
+        of_new_rows = row_tasks.test if plan.tree is not None else of_level_one
         test_sets = {fold.test: of_level_one(fold.test) for fold in folds}
         test_sets |= {test: of_new_rows(test) for test in tests}
         return Task(
             None,
             EnsembleResults,
-            plan=blocks.graph.shared("plan", plan),
+            plan=row_tasks.graph.shared("plan", plan),
             training_set=DataNode(None, training_set),
             settings=self.dispatcher.settings,
-            schema=blocks.census.schema,
+            schema=row_tasks.census.schema,
             y_ranges=TaskRef(self._y_ranges[plan]) if plan in self._y_ranges else None,
             task_results=refs(dict.fromkeys(fits)),
             test_sets=refs_by_name(test_sets),

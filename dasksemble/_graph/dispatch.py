@@ -17,8 +17,8 @@ from dasksemble._core.filters import RowFilter, columns_of
 from dasksemble._core.types import Estimator
 from dasksemble._data.census import PARTITION
 from dasksemble._execution.graph import Key, refs, refs_by_name
-from dasksemble._graph.blocks import Blocks
 from dasksemble._graph.prefixes import shared_prefixes
+from dasksemble._graph.row_tasks import RowTasks
 from dasksemble._learners.kernels import FIT_KERNELS, LEAST_SQUARES
 from dasksemble._learners.kernels.grid import BlockGrid
 from dasksemble._learners.kernels.least_squares import Statistics, has_scaler
@@ -38,7 +38,7 @@ _SOLVES_PER_TASK = 64
 _MERGES_PER_TASK = 4
 _LEAST_ROWS_PER_BLOCK = 8  # in a chunk; with fewer, moments are larger than the rows
 
-Work: TypeAlias = Mapping[PlannedModel, Sequence[FitRequest]]
+RequestsByModel: TypeAlias = Mapping[PlannedModel, Sequence[FitRequest]]
 
 
 class FitTask(NamedTuple):
@@ -74,11 +74,11 @@ class Dispatcher:
     """
 
     def __init__(
-        self, blocks: Blocks, settings: TaskRef, use_chunk_moments: bool, batch_tiny_fits: bool
+        self, row_tasks: RowTasks, settings: TaskRef, use_chunk_moments: bool, batch_tiny_fits: bool
     ) -> None:
-        self.blocks = blocks
-        self.graph = blocks.graph
-        self.census = blocks.census
+        self.row_tasks = row_tasks
+        self.graph = row_tasks.graph
+        self.census = row_tasks.census
         self.settings = settings
         self.use_chunk_moments = use_chunk_moments
         self.batch_tiny_fits = batch_tiny_fits
@@ -88,7 +88,7 @@ class Dispatcher:
         self.general_tasks: dict[Key, GeneralTask] = {}
         self.has_moment_tasks = False
 
-    def add(self, work: Work) -> None:
+    def add(self, work: RequestsByModel) -> None:
         """Add tasks for the requests of some models of one ensemble."""
         by_column: dict[str | None, dict[PlannedModel, Sequence[FitRequest]]] = defaultdict(dict)
         for model, requests in work.items():
@@ -101,7 +101,7 @@ class Dispatcher:
             else:
                 self._add_from_chunk_moments(group, grid)
 
-    def _add_on_subsets(self, work: Work) -> None:
+    def _add_on_subsets(self, work: RequestsByModel) -> None:
         self.on_subsets += work
         without_kernel = {}
         for model, requests in work.items():
@@ -110,7 +110,9 @@ class Dispatcher:
             if kernel is None:
                 without_kernel[model] = requests
             else:
-                self._add_fits({model: requests}, fit_by_kernel, self._subset(model), kernel, grid)
+                self._add_fits(
+                    {model: requests}, fit_by_kernel, self._subset(model), kernel=kernel, grid=grid
+                )
 
         learners = {model.learner_name: model.learner for model in without_kernel}
         prefixes = shared_prefixes(learners, self.census.outcome)
@@ -129,7 +131,7 @@ class Dispatcher:
         """One task for each fit; or if they are tiny, one for each slot of the scheduler."""
         n_tasks = len(requests)
         if self.batch_tiny_fits and model.subset.n_rows * self.census.row_values < _TINY_VALUES:
-            n_tasks = min(n_tasks, self.blocks.scheduler.slots)
+            n_tasks = min(n_tasks, self.row_tasks.scheduler.slots)
         for first in range(n_tasks):
             batch = requests[first::n_tasks]
             key = self._add_fits({model: batch}, fit_and_predict, self._subset(model))
@@ -155,23 +157,25 @@ class Dispatcher:
             self._register(key, {model: [request]})
             self.general_tasks[key] = GeneralTask(model)
 
-    def _grid_for_chunk_moments(self, column: str | None, work: Work) -> BlockGrid | None:
+    def _grid_for_chunk_moments(
+        self, column: str | None, work: RequestsByModel
+    ) -> BlockGrid | None:
         """The blocks to take moments of, or None if these models can't all work from those."""
         if not self.use_chunk_moments or column == PARTITION:  # partitions don't move anyway
             return None
         grid = self._grid(next(iter(work.values())), subset_column=column)
-        rows_per_block = self.census.n_rows / self.blocks.n_chunks / grid.n_blocks
+        rows_per_block = self.census.n_rows / self.row_tasks.n_chunks / grid.n_blocks
         if rows_per_block < _LEAST_ROWS_PER_BLOCK:
             return None
         kernels = (self._kernel(model, requests, grid) for model, requests in work.items())
         return grid if all(kernel is LEAST_SQUARES for kernel in kernels) else None
 
-    def _add_from_chunk_moments(self, work: Work, grid: BlockGrid) -> None:
+    def _add_from_chunk_moments(self, work: RequestsByModel, grid: BlockGrid) -> None:
         self.has_moment_tasks = True
         for_scaler = any(has_scaler(model.learner) for model in work)
         keys = [
             self.graph.add("moments", Statistics.of, TaskRef(chunk), grid, for_scaler)
-            for chunk in self.blocks.chunks
+            for chunk in self.row_tasks.chunks
         ]
         while len(keys) > 1:
             groups = _batched(keys, _MERGES_PER_TASK)
@@ -181,27 +185,38 @@ class Dispatcher:
         by_fold: dict[Hashable, list[tuple[PlannedModel, FitRequest]]] = defaultdict(list)
         for model, requests in work.items():
             for request in requests:
-                fold = None if self.blocks.is_small else request.train
+                fold = None if self.row_tasks.is_small else request.train
                 by_fold[model.learner_name, fold].append((model, request))
         for fits in by_fold.values():
             for batch in _batched(fits, _SOLVES_PER_TASK):
-                own_work = defaultdict(list)
+                by_model = defaultdict(list)
                 for model, request in batch:
-                    own_work[model].append(request)
-                self._add_fits(own_work, fit_from_moments, TaskRef(keys[0]))
+                    by_model[model].append(request)
+                self._add_fits(by_model, fit_from_moments, TaskRef(keys[0]))
 
     def _add_fits(
-        self, work: Work, function: Callable[..., FitResults], source: TaskRef, *extra: object
+        self,
+        work: RequestsByModel,
+        function: Callable[..., FitResults],
+        source: TaskRef,
+        **extra: object,
     ) -> Key:
-        """One task that calls ``function(learner, requests, source, tests, settings, *extra)``."""
+        """One task that calls a function of `_learners.tasks`. `source` is what it fits from."""
         requests = _all_requests(work)
-        learner = self._learner(next(iter(work)))
-        arguments = learner, requests, source, self._tests(requests), self.settings, *extra
-        key = self.graph.add(_task_name(requests), function, *arguments)
+        key = self.graph.add(
+            _task_name(requests),
+            function,
+            self._learner(next(iter(work))),
+            requests,
+            source,
+            tests=self._tests(requests),
+            settings=self.settings,
+            **extra,
+        )
         self._register(key, work)
         return key
 
-    def _register(self, key: Key, work: Work) -> None:
+    def _register(self, key: Key, work: RequestsByModel) -> None:
         self.fit_tasks[key] = FitTask(next(iter(work)).learner, _all_requests(work))
         for model, requests in work.items():
             for request in requests:
@@ -211,23 +226,23 @@ class Dispatcher:
         return self.graph.shared("learner", model.learner)
 
     def _subset(self, model: PlannedModel) -> TaskRef:
-        return TaskRef(self.blocks.subset(model.subset))
+        return TaskRef(self.row_tasks.subset(model.subset))
 
     def _tests(self, requests: Iterable[FitRequest]) -> Task:
         tests = (test for request in requests for test in request.tests)
-        return refs_by_name({test: self.blocks.test(test) for test in tests})
+        return refs_by_name({test: self.row_tasks.test(test) for test in tests})
 
     def _grid(self, requests: Sequence[FitRequest], subset_column: str | None = None) -> BlockGrid:
         """The coarsest blocks of which each of these training sets is a union."""
         columns = sorted({column for request in requests for column in columns_of(request.train)})
         if subset_column is not None:
             columns.insert(0, subset_column)
-        return BlockGrid({column: self.blocks.labels.n_codes[column] for column in columns})
+        return BlockGrid({column: self.row_tasks.labels.n_codes[column] for column in columns})
 
     def _kernel(
         self, model: PlannedModel, requests: Sequence[FitRequest], grid: BlockGrid
     ) -> FitKernel | None:
-        work = Workload(
+        workload = Workload(
             outcome=self.census.outcome,
             is_numeric=self.census.is_numeric,
             n_features=self.census.schema.width or 0,
@@ -236,10 +251,11 @@ class Dispatcher:
             n_fits=len(requests),
             n_blocks=grid.n_blocks,
         )
-        return find_kernel((kernel for kernel in FIT_KERNELS if kernel.pays(work)), model.learner)
+        paying = (kernel for kernel in FIT_KERNELS if kernel.pays(workload))
+        return find_kernel(paying, model.learner)
 
 
-def _all_requests(work: Work) -> list[FitRequest]:
+def _all_requests(work: RequestsByModel) -> list[FitRequest]:
     return [request for requests in work.values() for request in requests]
 
 

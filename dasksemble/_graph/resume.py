@@ -24,23 +24,6 @@ from dasksemble._learners.requests import FitRequest, FitResult, FitResults, Fit
 from dasksemble._learners.sample_weights import hides_weights
 from dasksemble._learners.seeding import other_seed_names
 from dasksemble._planning.labels import Labels
-from dasksemble._planning.planner import Remember
-
-
-def remembering(store: Store | None, census: Census) -> Remember:
-    """With a checkpoint, a choice is the one that the first fit on this data made."""
-
-    def remember(choice: int, name: tuple[object, ...]) -> int:
-        if store is None:
-            return choice
-        key = digest(census.digest, *name)
-        earlier = store.load(key)
-        if earlier is not None:
-            return earlier
-        store.save(key, choice)
-        return choice
-
-    return remember
 
 
 class Resume:
@@ -86,8 +69,8 @@ def _to_entry(result: FitResult) -> dict[str, Any]:
     entry = {"rows": result.n_rows, "seconds": result.seconds, "predictions": result.predictions}
     if result.model is not None:
         entry |= {"model": result.model.estimator, "present": result.model.class_codes}
-    if result.bounds is not None:
-        entry |= {"bounds": result.bounds}
+    if result.learner_bounds is not None:
+        entry |= {"bounds": result.learner_bounds}
     return entry
 
 
@@ -98,7 +81,7 @@ def _from_entry(entry: Mapping[str, Any]) -> FitResult:
         seconds=entry["seconds"],
         predictions=entry["predictions"],
         model=None if estimator is None else Model(estimator, entry.get("present")),
-        bounds=entry.get("bounds"),
+        learner_bounds=entry.get("bounds"),
     )
 
 
@@ -108,7 +91,7 @@ def _entry_key(data: str, learner: str, request: FitRequest, columns: Mapping[st
     fit = (
         request.model_name,
         request.seed,
-        request.bounds,
+        request.clip_range,
         request.keep_model,
         len(request.tests),
         filters,
@@ -122,7 +105,7 @@ def _data_digest(census: Census, settings: FitSettings) -> str:
     config = settings.sklearn_config
     options = config["enable_metadata_routing"], config["transform_output"]
     return digest(
-        census.digest, list(census.strata.levels), dict(census.stratifier.routers), options
+        census.digest, list(census.strata.levels), dict(census.stratifier.assigners), options
     )
 
 

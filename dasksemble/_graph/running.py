@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,11 +18,11 @@ from dasksemble._execution.graph import Graph, Key, refs
 from dasksemble._execution.store import Store
 from dasksemble._execution.user_code import classes_preserved
 from dasksemble._graph.algorithm import Builder
-from dasksemble._graph.blocks import open_blocks
 from dasksemble._graph.dispatch import Dispatcher
 from dasksemble._graph.memory import check_fit_memory, check_level_one_memory, fit_bytes
+from dasksemble._graph.placement import placed
 from dasksemble._graph.resume import Resume
-from dasksemble._graph.routing import routed
+from dasksemble._graph.row_tasks import open_row_tasks
 from dasksemble._learners.requests import FitResults, FitSettings, ImpreciseError
 from dasksemble._planning.labels import Labels
 from dasksemble._planning.plan import Fold, Plan
@@ -64,7 +64,7 @@ def run_outer_folds(
         keys = []
         for fold in folds:
             results = builder.results(job.plan, fold.train, [fold.test])
-            keys.append(builder.blocks.graph.add("metalearner", finish, results, fold.test))
+            keys.append(builder.row_tasks.graph.add("metalearner", finish, results, fold.test))
         return refs(keys)
 
     return _compute(job, build)
@@ -73,29 +73,30 @@ def run_outer_folds(
 def _compute(job: Job, build: Callable[[Builder], Task]) -> Any:
     """The value of the task that `build` returns. That task itself runs in this process."""
     check_level_one_memory(job.plan, job.labels.census, job.table)
-    with suppress(ImpreciseError):
+    try:
         return _build_and_run(job, build, use_chunk_moments=True)
-    # The moments were not enough, so the rows have to move after all.
-    return _build_and_run(job, build, use_chunk_moments=False)
+    except ImpreciseError:  # the moments were not enough, so the rows have to move after all
+        return _build_and_run(job, build, use_chunk_moments=False)
 
 
 def _build_and_run(job: Job, build: Callable[[Builder], Task], use_chunk_moments: bool) -> Any:
     census = job.labels.census
-    with open_blocks(job.table, job.labels) as blocks:
-        settings_key = blocks.graph.new_key("settings")
+    with open_row_tasks(job.table, job.labels) as row_tasks:
+        # The settings hold the threads per task, which are known only once all tasks are.
+        settings_key = row_tasks.graph.new_key("settings")
         dispatcher = Dispatcher(
-            blocks,
+            row_tasks,
             TaskRef(settings_key),
             use_chunk_moments=use_chunk_moments,
             batch_tiny_fits=job.store is None,  # a checkpoint resumes whole tasks
         )
-        answer = build(Builder(dispatcher))
+        last_task = build(Builder(dispatcher))
 
         slots, threads = _share_out(job, dispatcher)
         settings = FitSettings(census.outcome, census.schema.names, get_config(), threads)
-        blocks.graph.define_constant(settings_key, settings)
-        results = _run(job, dispatcher, blocks.finish(), answer.dependencies, settings, slots)
-    return answer(results)
+        row_tasks.graph.define_constant(settings_key, settings)
+        results = _run(job, dispatcher, row_tasks.finish(), last_task.dependencies, settings, slots)
+    return last_task(results)  # a Dask task can be called with the results that it depends on
 
 
 def _share_out(job: Job, dispatcher: Dispatcher) -> tuple[int, Threads]:
@@ -136,10 +137,10 @@ def _run(
         with (
             limit_threads(settings.threads.own),
             nullcontext() if scheduler.shares_memory else classes_preserved(parameters),
-            routed(graph, general, job.labels.census, scheduler) as routed_graph,
+            placed(graph, general, job.labels.census, scheduler) as placed_graph,
         ):
             return stored | scheduler.run(
-                routed_graph,
+                placed_graph,
                 [key for key in wanted if key not in stored],
                 stage="Fitting",
                 watched=[key for key in fit_tasks if key not in stored],

@@ -8,11 +8,11 @@ from dataclasses import replace
 from dasksemble._core.columns.reading import Reading
 from dasksemble._core.filters import RowFilter, only
 from dasksemble._core.rows import Rows
-from dasksemble._data.census import Census, Router
+from dasksemble._data.census import Census, SubsetAssigner
 from dasksemble._data.counting import take_census
 from dasksemble._data.lazy_table import LazyTable
 from dasksemble._data.table import Table
-from dasksemble._graph.blocks import MemoryBlocks, open_blocks
+from dasksemble._graph.row_tasks import MemoryRowTasks, open_row_tasks
 from dasksemble._planning.labels import HashedSample, Labels
 from dasksemble._planning.parameters import Strategies
 from dasksemble._planning.plan import Nesting
@@ -21,11 +21,11 @@ from dasksemble._planning.subsets import LearnedSubsets, LearningInputs
 
 def gather_rows(table: Table, labels: Labels, rows: RowFilter, keep_features: bool) -> Rows:
     """The labelled rows that pass a filter."""
-    with open_blocks(table, labels, keep_features) as blocks:
-        if isinstance(blocks, MemoryBlocks):
-            return blocks.rows.where(rows)
-        key = blocks.test(rows)
-        return table.scheduler.run(blocks.finish(), [key])[key]
+    with open_row_tasks(table, labels, keep_features) as row_tasks:
+        if isinstance(row_tasks, MemoryRowTasks):
+            return row_tasks.rows.where(rows)
+        key = row_tasks.test(rows)
+        return table.scheduler.run(row_tasks.finish(), [key])[key]
 
 
 def learn_subsets(
@@ -39,7 +39,7 @@ def learn_subsets(
 
     Returns the label columns that planning starts from.
     """
-    routers: dict[str, Router] = {}
+    assigners: dict[str, SubsetAssigner] = {}
     seen_samples: dict[str, HashedSample] = {}
     for path, (strategy, _) in strategies.items():
         if not isinstance(strategy, LearnedSubsets):
@@ -55,11 +55,11 @@ def learn_subsets(
             seed=sample.seed,
             all_rows=table.as_matrix if isinstance(table, LazyTable) else None,
         )
-        routers[inputs.column] = strategy.learn(inputs)
+        assigners[inputs.column] = strategy.learn(inputs)
         if strategy.uses_y:
             seen_samples[sample_column] = sample
-    if routers:
-        stratifier = replace(census.stratifier, routers=routers, schema=census.schema)
+    if assigners:
+        stratifier = replace(census.stratifier, assigners=assigners, schema=census.schema)
         recount = take_census(table, stratifier, census.covers_all_features)
         census = replace(recount, schema=census.schema)
     return Labels(census, hashed=seen_samples)

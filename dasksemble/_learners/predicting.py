@@ -53,7 +53,7 @@ class ModelGroup:
         if not skip_linear:
             for number, score in self._linear_scores(X):
                 done.add(number)
-                yield number, self.outcome.clip(self.outcome.loss.inverse_link(score))
+                yield number, self.outcome.clip(self.outcome.from_linear_score(score))
         for number, predictor in enumerate(self.predictors):
             if number not in done:
                 yield number, self.outcome.clip(predictor(X))

@@ -6,6 +6,7 @@ as a number of rounds, such as trees or batches, each of which takes about a mil
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from numbers import Integral
 from types import ModuleType
@@ -15,6 +16,7 @@ from sklearn import linear_model, neighbors, preprocessing, svm, tree
 from sklearn.decomposition import KernelPCA
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
+from sklearn.frozen import FrozenEstimator
 from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV, ParameterGrid, RandomizedSearchCV
@@ -36,6 +38,7 @@ _LARGE_VALUES = 2**16  # from here on, a compiled fit's time in Python is a negl
 _ROWS_PER_NETWORK_ROUND = 1_000
 _DOCUMENTS_PER_ROUND = 20
 _USUAL_FOLDS = 5
+_ROUNDS_TO_CONVERGE = 200  # for a fit that may stop before its limit
 _PAIRS_PER_ROUND = 20_000  # of rows, in a kernel matrix; SciPy holds the GIL to factorise one
 _GAUSSIAN_PROCESS_STEPS = 10  # of the search for its kernel's parameters
 
@@ -69,6 +72,8 @@ class Size(NamedTuple):
 
 def python_seconds(estimator: Estimator, size: Size) -> float:
     """The estimate for one fit. It is zero if threads serve such fits as well as processes do."""
+    if isinstance(estimator, FrozenEstimator):
+        return 0.0
     is_booster = is_lightgbm_or_xgboost(estimator) or is_catboost(estimator)
     if is_booster or isinstance(estimator, _COMPILED):
         if size.n_values >= _LARGE_VALUES:
@@ -95,7 +100,8 @@ def _estimators_in(value: object) -> Iterator[Estimator]:
 def _n_rounds(estimator: Estimator, size: Size) -> float:
     """The rounds of one fit. An estimator that holds others fits each of them once a round."""
     if isinstance(estimator, HistGradientBoostingRegressor | HistGradientBoostingClassifier):
-        return _count(estimator.max_iter)
+        most = _ROUNDS_TO_CONVERGE if estimator.early_stopping is True else math.inf
+        return min(_count(estimator.max_iter), most)
     if isinstance(estimator, GridSearchCV):
         return _USUAL_FOLDS * _grid_points(estimator)
     if isinstance(estimator, RandomizedSearchCV):
@@ -103,7 +109,7 @@ def _n_rounds(estimator: Estimator, size: Size) -> float:
 
     per_epoch = max(size.n_rows / _ROWS_PER_NETWORK_ROUND, 1)
     if isinstance(estimator, MLPRegressor | MLPClassifier):
-        return _count(estimator.max_iter) * per_epoch
+        return min(_count(estimator.max_iter), _ROUNDS_TO_CONVERGE) * per_epoch
     if isinstance(estimator, NetworkRegressor | NetworkClassifier):
         return _count(estimator.epochs) * per_epoch
     if isinstance(estimator, CountVectorizer | HashingVectorizer):

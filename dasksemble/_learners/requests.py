@@ -62,7 +62,7 @@ class FitRequest:
     tests : the rows to predict, from all subsets.
     out_of_bag : parts of the training rows, which a forest predicts out of bag.
     keep_model : whether the model is wanted, or only its predictions.
-    bounds : the range that predictions are clipped to, if any.
+    clip_range : the range that predictions are clipped to, if any.
     may_fail : whether an error is recorded in the result, not raised.
     """
 
@@ -76,7 +76,7 @@ class FitRequest:
     tests: tuple[RowFilter, ...] = ()
     out_of_bag: tuple[RowFilter, ...] = ()
     keep_model: bool = False
-    bounds: Bounds | None
+    clip_range: Bounds | None
     may_fail: bool
 
     @property
@@ -97,7 +97,7 @@ class FitResult:
     n_rows : the rows that the model trained on.
     model : None unless it was to be kept.
     dropped : the errors of the models that a nested ensemble went on without.
-    bounds : the limits that a built-in regressor has set for its own predictions.
+    learner_bounds : the limits that a built-in regressor has set for its own predictions.
     """
 
     n_rows: int = 0
@@ -106,7 +106,7 @@ class FitResult:
     model: Model | None = None
     error: str | None = None
     dropped: list[str] = field(default_factory=list)
-    bounds: Bounds | None = None
+    learner_bounds: Bounds | None = None
 
 
 FitResults: TypeAlias = dict[FitKey, FitResult]

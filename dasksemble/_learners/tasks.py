@@ -52,8 +52,9 @@ def fit_and_predict(
     with settings.applied():
         template = requests[0].seeded(learner)
         for request in requests:
-            own = template if request is requests[-1] else unfitted_copy(template)
-            result = _fit_one(own, request, subset.where(request.train), tests, settings)
+            is_last = request is requests[-1]  # the last fit may use up the template
+            estimator = template if is_last else unfitted_copy(template)
+            result = _fit_one(estimator, request, subset.where(request.train), tests, settings)
             results[request.key] = result
             # The same parameters need checking once. Leaving the context undoes this.
             set_config(skip_parameter_validation=result.error is None)
@@ -152,7 +153,7 @@ def fit_after_prefix(
 def _fit_one(
     learner: Estimator, request: FitRequest, rows: Rows, tests: TestSets, settings: FitSettings
 ) -> FitResult:
-    outcome = settings.outcome.within(request.bounds)
+    outcome = settings.outcome.within(request.clip_range)
     result = FitResult(n_rows=len(rows))
     with attempt(request, result):
         if not len(rows):
@@ -162,7 +163,7 @@ def _fit_one(
         result.model = fit_learner(learner, rows, outcome, settings.threads)
         last = last_step(result.model.estimator)
         if isinstance(last, ScaledRegressor):
-            result.bounds = last.bounds_
+            result.learner_bounds = last.bounds_
         if request.out_of_bag:
             predictions = outcome.clip(pop_out_of_bag(result.model, rows, outcome))
             for fold in request.out_of_bag:
@@ -183,7 +184,7 @@ def _finish(
     for request, result in fits:
         with attempt(request, result):
             result.model, result.n_rows = solved.finish(request)
-    _predict_tests(fits, tests, settings.outcome.within(requests[0].bounds))
+    _predict_tests(fits, tests, settings.outcome.within(requests[0].clip_range))
     return {request.key: result for request, result in fits}
 
 

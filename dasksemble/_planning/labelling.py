@@ -113,8 +113,8 @@ class Labeller:
         columns |= position.listed
         columns |= self.stratifier.outcome_type.numbers_in(rows.columns)
         columns["row"] = np.arange(position.first_row, position.first_row + len(rows))
-        units = Rows(None, columns).units
-        columns |= {name: sample.labels(units) for name, sample in self.hashed.items()}
+        units = columns.get("groups", columns["row"])
+        columns |= {name: sample.codes(units) for name, sample in self.hashed.items()}
         columns |= _deal_rows(self.round_robins, stratum_cells, position.spans)
         return Rows(self.schema.conform(rows.X) if self.keep_features else None, columns)
 
@@ -155,12 +155,19 @@ def _deal_rows(
     rows_by_stratum = positions_by_code(cells, len(spans.numbers))
     columns: Columns = {}
     for round_robin in round_robins:
-        position = np.empty(len(cells), dtype=np.int64)
-        for rows, stratum, start, size, before in zip(rows_by_stratum, *spans, strict=True):
-            ranks = _shuffled_ranks(round_robin.seed, stratum, size, before, before + len(rows))
+        place_in_line = np.empty(len(cells), dtype=np.int64)
+        for i, rows in enumerate(rows_by_stratum):
+            first = spans.rows_before[i]
+            ranks = _shuffled_ranks(
+                round_robin.seed,
+                stratum=spans.numbers[i],
+                size=spans.sizes[i],
+                start=first,
+                stop=first + len(rows),
+            )
             is_whole_chunk = len(rows) == len(cells)  # then a slice is quicker than an index
-            position[slice(None) if is_whole_chunk else rows] = start + ranks
-        columns |= round_robin.labels(position)
+            place_in_line[slice(None) if is_whole_chunk else rows] = spans.starts[i] + ranks
+        columns |= round_robin.codes(place_in_line)
     return columns
 
 

@@ -52,21 +52,19 @@ class RoundRobin:
         sizes = {self.subset_column: self.n_subsets, self.fold_column: n_fold_codes}
         return {column: size for column, size in sizes.items() if column is not None}
 
-    def labels(self, position: np.ndarray) -> Columns:
+    def codes(self, position: np.ndarray) -> Columns:
         """The labels of the units at these positions in the line."""
         columns = {}
-        # NumPy vectorises // by a constant, but not %.
-        turn = position // self.n_subsets
+        turn = position // self.n_subsets  # in each turn, every subset gets one unit
         subset: np.ndarray | int = 0
         if self.subset_column is not None:
-            subset = position - turn * self.n_subsets
+            subset = _remainder(position, self.n_subsets)
             columns[self.subset_column] = compact(subset, self.n_subsets)
         if self.fold_column is None:
             return columns
         # Each subset starts elsewhere, so that a class with few rows still reaches every fold.
         if self.holdout_share is None:
-            turn += subset
-            fold = turn - turn // self.n_folds * self.n_folds
+            fold = _remainder(turn + subset, self.n_folds)
             columns[self.fold_column] = compact(fold, self.n_folds)
         else:
             # A unit is held out if it takes the running total of the share past a whole number.
@@ -76,13 +74,18 @@ class RoundRobin:
         return columns
 
 
+def _remainder(numbers: np.ndarray, divisor: int) -> np.ndarray:
+    """NumPy vectorises // by a constant, but not %."""
+    return numbers - numbers // divisor * divisor
+
+
 class HashedSample(NamedTuple):
     """Gives a share of the units the code 1. It does not change when strata are added."""
 
     seed: int
     share: float
 
-    def labels(self, units: np.ndarray) -> np.ndarray:
+    def codes(self, units: np.ndarray) -> np.ndarray:
         keys = units.astype(np.uint64) + np.uint64(self.seed << 32)
         return (pd.util.hash_array(keys) / 2.0**64 < self.share).view(np.uint8)
 
@@ -144,7 +147,8 @@ class Labels:
             if not round_robin.splits_groups:
                 shuffle = np.random.default_rng(round_robin.seed).permutation(len(sort_keys[0]))
                 line = np.lexsort([*sort_keys, shuffle][::-1])  # it sorts by its last key first
-                columns |= round_robin.labels(position=np.argsort(line))
+                position_of_group = np.argsort(line)
+                columns |= round_robin.codes(position_of_group)
         return columns
 
     def examples(self) -> Columns:
@@ -159,7 +163,7 @@ class Labels:
         rank = np.arange(len(stratum)) - starts(n_examples)[stratum]
         columns = {name: codes[stratum] for name, codes in strata.codes.items()}
         for round_robin in self.round_robins:
-            columns |= round_robin.labels(position=starts(strata.counts)[stratum] + rank)
+            columns |= round_robin.codes(position=starts(strata.counts)[stratum] + rank)
         return columns
 
 

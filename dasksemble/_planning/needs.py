@@ -16,10 +16,10 @@ from dasksemble._planning.validation import ValidationStrategy
 class Needs(NamedTuple):
     """Each of these costs time or memory, so it is done only on demand."""
 
-    partitions: bool  # count the rows by chunk
-    readings: bool  # decide how encoders read each raw column
-    column_families: bool  # note what each column holds, so that prediction can check it
-    targets: bool  # gather y and the groups
+    count_by_chunk: bool
+    decide_readings: bool  # how encoders read each raw column
+    record_families: bool  # what each column holds, so that prediction can check it
+    gather_targets: bool  # y and the groups of all rows, for a splitter
 
 
 def needs_of(
@@ -29,11 +29,12 @@ def needs_of(
     validations = [each.validation for each in strategies.values()]
     if outer is not None:
         validations.append(outer)
+    subsets_read_columns = any(each.reads_raw_columns for each in subsets)
     return Needs(
-        partitions=any(each.by_partition for each in subsets),
-        readings=_has_table_encoder(ensemble) or any(each.reads_raw_columns for each in subsets),
-        column_families=not _only_encoders_see_columns(ensemble),
-        targets=any(each.needs_targets for each in validations),
+        count_by_chunk=any(each.by_partition for each in subsets),
+        decide_readings=_has_table_encoder(ensemble) or subsets_read_columns,
+        record_families=not _only_encoders_see_columns(ensemble),
+        gather_targets=any(each.needs_targets for each in validations),
     )
 
 

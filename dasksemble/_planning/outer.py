@@ -35,14 +35,14 @@ def plan_evaluation(
     nesting = Nesting(
         facts.seed,
         training_sets=list(dict.fromkeys(fold.train for fold in folds)),
-        share=1 - 1 / max(len(folds), 2),
+        table_share=1 - 1 / max(len(folds), 2),
         other_outer_folds=others,
     )
     plan, labels = plan_ensemble(ensemble, facts, labels, nesting)
 
     # One class's probability follows from those of the others.
     n_columns = len(plan.models) * max(census.outcome.width - 1, 1)
-    most_rows = limits.evaluation_rows(n_columns, census.row_values, plan.level_one_rows)
+    most_rows = limits.evaluation_rows(n_columns, census.row_values, plan.max_level_one_rows)
     labels, sample = labels.with_sample(
         "outer/sample", nesting.seed_for("outer/sample"), share=most_rows / census.n_rows
     )

@@ -77,7 +77,7 @@ def _check_parameters(ensemble: Ensemble) -> None:
         raise ValueError(
             f'subsets="{parameters["subsets"]}" does not take passthrough=True. Choose one.'
         )
-    validation_strategy(ensemble.cv)
+    validation_strategy(ensemble.cv)  # for its check, which nested ensembles need too
 
     rows = ensemble.level_one_rows
     is_valid = rows is None or is_option(rows, "auto") or is_count(rows, 2)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from dasksemble._core.columns.reading import Reading
 from dasksemble._core.ensemble import Ensemble
-from dasksemble._core.filters import ALL_ROWS, RowFilter, among
+from dasksemble._core.filters import ALL_ROWS, RowFilter, all_of, among
 from dasksemble._core.seeds import derive_seed
 from dasksemble._core.state import RiskBasis
 from dasksemble._core.types import Bounds, Estimator
@@ -30,7 +30,7 @@ class Subset:
     codes: tuple[int, ...] = (0,)
 
     @property
-    def rows(self) -> RowFilter:
+    def filter(self) -> RowFilter:
         return ALL_ROWS if self.column is None else among(self.column, self.codes)
 
 
@@ -70,9 +70,9 @@ class Plan:
     ----------
     ensemble : an unfitted copy, for its parameters.
     folds : for each training set, its folds. They lie inside it, and test only level-one rows.
-    final_rows : the part of a training set that final models train on: all but any holdout.
-    level_one_rows, expected_level_one_rows : the most that there may be, and how many will be.
-    bounds : with ``clip=True``, the range of all y. A fit that several training sets share is
+    final_filter : the part of a training set that final models train on: all but any holdout.
+    max_level_one_rows, expected_level_one_rows : the most that there may be, and how many will be.
+    clip_range : with ``clip=True``, the range of all y. A fit that several training sets share is
         clipped to this, and its predictions later to the range within each of them.
     n_resolutions : the number of subsets that each row is in.
     tree : the one behind supervised subsets.
@@ -85,15 +85,19 @@ class Plan:
     seed: int
     models: Sequence[PlannedModel]
     folds: Mapping[RowFilter, Sequence[Fold]]
-    final_rows: RowFilter
-    level_one_rows: int
+    final_filter: RowFilter
+    max_level_one_rows: int
     expected_level_one_rows: int
-    bounds: Bounds | None
+    clip_range: Bounds | None
     n_resolutions: int
     tree: SubsetTree | None
     may_fail: bool
     is_built_in: bool
     readings: Mapping[Hashable, Reading]
+
+    def final_training_set(self, training_set: RowFilter) -> RowFilter:
+        """The rows that the final models train on, when the plan is fitted on this training set."""
+        return all_of(training_set, self.final_filter)
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ class Nesting:
     ----------
     path : such as ``"outer_learner/inner_learner/"``; the prefix of its label columns.
     training_sets : the rows that it is fitted on, once for each.
-    share : the part of the table that one of those holds.
+    table_share : the part of the table that one of those holds.
     other_outer_folds : for each training set, the outer folds that it consists of, if it does.
     may_fail : whether an ensemble around it drops the models that fail.
     """
@@ -112,7 +116,7 @@ class Nesting:
     seed: int
     path: str = ""
     training_sets: Sequence[RowFilter] = (ALL_ROWS,)
-    share: float = 1.0
+    table_share: float = 1.0
     other_outer_folds: Mapping[RowFilter, Sequence[Fold]] = field(default_factory=dict)
     may_fail: bool = False
 

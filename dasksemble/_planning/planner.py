@@ -11,7 +11,7 @@ import numpy as np
 from dasksemble._core import limits
 from dasksemble._core.columns.reading import Reading
 from dasksemble._core.ensemble import Ensemble, Subsemble
-from dasksemble._core.filters import ALL_ROWS, all_of, columns_of, matches
+from dasksemble._core.filters import ALL_ROWS, RowFilter, all_of, columns_of, matches
 from dasksemble._core.rows import Rows
 from dasksemble._core.seeds import derive_seed, draw_seed
 from dasksemble._core.state import RiskBasis
@@ -28,8 +28,9 @@ from dasksemble._planning.validation import FoldInputs, Folds, make_folds
 
 _LEAST_OUT_OF_BAG_ROWS = 50
 
-# Takes a choice and values that name it. Returns the choice that the first such call made.
-Remember: TypeAlias = Callable[[int, tuple[object, ...]], int]
+# Takes a key and a value. Returns what the checkpoint holds under that key; if there is nothing, it
+# stores the value and returns that.
+LoadOrStore: TypeAlias = Callable[[tuple[object, ...], int], int]
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Facts:
     strategies : those of each ensemble in the graph, by its path.
     readings : how encoders read the raw columns, if any do.
     targets : y and the groups of all rows, if a splitter needs them.
-    remember : with a checkpoint, lets a repeated fit make the same choices.
+    load_or_store : lets a fit that resumes from a checkpoint make the same choices as the first.
     """
 
     seed: int
@@ -50,7 +51,7 @@ class Facts:
     strategies: Mapping[str, Strategies]
     readings: Mapping[Hashable, Reading]
     targets: Rows | None
-    remember: Remember
+    load_or_store: LoadOrStore
 
     @property
     def census(self) -> Census:
@@ -69,36 +70,36 @@ def plan_ensemble(
     census, strategies = facts.census, facts.strategies[nesting.path]
 
     # The models: each is a learner on a subset.
-    split = strategies.subsets.split(census, nesting)
-    subset_rows = np.median([subset.n_rows for subset in split.subsets]) * nesting.share
-    learners = choose_learners(ensemble, census, subset_rows, facts.readings)
-    pairs = assign_subsets(ensemble, learners, split.subsets)
+    layout = strategies.subsets.layout(census, nesting)
+    rows_per_subset = np.median([subset.n_rows for subset in layout.subsets]) * nesting.table_share
+    learners = choose_learners(ensemble, census, rows_per_subset, facts.readings)
+    pairs = assign_subsets(ensemble, learners, layout.subsets)
     check_can_stack(ensemble.final_estimator, census.outcome, len(pairs), census.is_weighted)
 
     # The folds.
     n_columns = len(pairs) * census.outcome.width
-    most_rows = _most_level_one_rows(ensemble, facts, nesting, n_columns, len(split.subsets))
+    n_most = _most_level_one_rows(ensemble, facts, nesting, n_columns, len(layout.subsets))
     inputs = FoldInputs(
-        labels=labels.plus(*split.coarser),
+        labels=labels.plus(*layout.coarser),
         nesting=nesting,
-        round_robin=split.round_robin,
-        level_one_rows=most_rows,
+        round_robin=layout.round_robin,
+        level_one_rows=n_most,
         targets=facts.targets,
     )
     folds, labels = make_folds(strategies.validation, inputs)
 
     # The rows of level one: those in the folds' test sets, or a sample of them.
-    validated_rows = census.n_rows * nesting.share * folds.validated_share
-    expected_rows = int(min(validated_rows, most_rows))
-    limits.check_level_one(expected_rows, n_columns)
-    census.outcome.check_level_one(expected_rows, census.class_shares)
-    _check_no_subset_is_emptied(split.subsets, folds, labels)
+    n_validated = census.n_rows * nesting.table_share * folds.validated_share
+    n_expected = int(min(n_validated, n_most))
+    limits.check_level_one(n_expected, n_columns)
+    census.outcome.check_level_one(n_expected, census.class_shares)
+    _check_no_subset_is_emptied(layout.subsets, folds, labels)
     labels, sample = labels.with_sample(
-        nesting.column("sample"), nesting.seed_for("sample"), share=most_rows / validated_rows
+        nesting.column("sample"), nesting.seed_for("sample"), share=n_most / n_validated
     )
     by_training_set = {
-        rows: [Fold(f.name, all_of(rows, f.train), all_of(rows, f.test, sample)) for f in own]
-        for rows, own in folds.by_training_set.items()
+        training_set: [_within(fold, training_set, sample) for fold in its_folds]
+        for training_set, its_folds in folds.by_training_set.items()
     }
 
     plan = Plan(
@@ -106,26 +107,33 @@ def plan_ensemble(
         seed=nesting.seed,
         models=[_planned_model(*pair, folds, census, nesting) for pair in pairs],
         folds=by_training_set,
-        final_rows=folds.final_rows,
-        level_one_rows=int(most_rows),
-        expected_level_one_rows=expected_rows,
-        bounds=census.y_range if getattr(ensemble, "clip", False) else None,
-        n_resolutions=split.n_resolutions,
-        tree=split.tree,
+        final_filter=folds.final_filter,
+        max_level_one_rows=int(n_most),
+        expected_level_one_rows=n_expected,
+        clip_range=census.y_range if getattr(ensemble, "clip", False) else None,
+        n_resolutions=layout.n_resolutions,
+        tree=layout.tree,
         may_fail=nesting.may_fail or ensemble.on_error == "drop",
         is_built_in=all(is_built_in(learner) for _, learner in learners),
         readings=facts.readings,
     )
     n_folds = len(by_training_set[nesting.training_sets[0]])
-    training_share = nesting.share * (1 - folds.validated_share / n_folds)
+    training_share = nesting.table_share * (1 - folds.validated_share / n_folds)
     return _with_nested_plans(plan, facts, labels, nesting.path, training_share)
+
+
+def _within(fold: Fold, training_set: RowFilter, sample: RowFilter) -> Fold:
+    """The fold inside one training set, where it tests only the rows of the level-one sample."""
+    train = all_of(training_set, fold.train)
+    test = all_of(training_set, fold.test, sample)
+    return Fold(fold.name, train, test)
 
 
 def _with_nested_plans(
     plan: Plan, facts: Facts, labels: Labels, path: str, training_share: float
 ) -> tuple[Plan, Labels]:
     """Plan each ensemble among the learners, for every training set of its fits."""
-    finals = [all_of(rows, plan.final_rows) for rows in plan.folds]
+    finals = [plan.final_training_set(each) for each in plan.folds]
     of_folds = [fold.train for folds in plan.folds.values() for fold in folds]
     training_sets = list(dict.fromkeys(finals + of_folds))
     models = []
@@ -137,7 +145,7 @@ def _with_nested_plans(
                 seed=seed if learner.random_state is None else draw_seed(learner.random_state),
                 path=f"{path}{model.name}/",
                 training_sets=training_sets,
-                share=training_share,
+                table_share=training_share,
                 may_fail=plan.may_fail,
             )
             nested, labels = plan_ensemble(learner, facts, labels, nesting)
@@ -150,15 +158,15 @@ def _planned_model(
     named_learner: NamedEstimator, subset: Subset, folds: Folds, census: Census, nesting: Nesting
 ) -> PlannedModel:
     name, learner = named_learner
-    # Out-of-bag rows are as good as a fold only if all rows are in the bag's draw, and alike.
+    # Out-of-bag predictions can replace folds only with no subsets, groups or weights.
     bags_will_do = (
         folds.allow_out_of_bag
         and subset.column is None
         and census.groups is None
         and not census.is_weighted
-        and census.n_rows * nesting.share >= _LEAST_OUT_OF_BAG_ROWS
+        and census.n_rows * nesting.table_share >= _LEAST_OUT_OF_BAG_ROWS
     )
-    risk_basis: RiskBasis = "cross-validated" if folds.final_rows == ALL_ROWS else "holdout"
+    risk_basis: RiskBasis = "cross-validated" if folds.final_filter == ALL_ROWS else "holdout"
     if is_frozen(learner):
         risk_basis = "unverified"
     elif bags_will_do and has_out_of_bag(learner):
@@ -181,8 +189,8 @@ def _most_level_one_rows(
         return wanted or census.n_rows
     n_features = census.schema.width or 1
     rows = limits.auto_level_one_rows(n_columns, n_features, census.class_shares.min())
-    # It depends on the number of learners, but adding one must not spoil the stored fits.
-    return facts.remember(rows, ("level_one_rows", nesting.seed, nesting.path, n_subsets))
+    # Reuse the first run's number, so that adding a learner keeps the checkpoint valid.
+    return facts.load_or_store(("level_one_rows", nesting.seed, nesting.path, n_subsets), rows)
 
 
 def _check_no_subset_is_emptied(subsets: Sequence[Subset], folds: Folds, labels: Labels) -> None:

@@ -14,7 +14,7 @@ from dasksemble._core.ensemble import Ensemble, Subsemble
 from dasksemble._core.rows import Rows
 from dasksemble._core.seeds import derive_seed
 from dasksemble._core.types import Estimator, LazyCollection
-from dasksemble._data.census import PARTITION, Census, Router
+from dasksemble._data.census import PARTITION, Census, SubsetAssigner
 from dasksemble._learners.seeding import seeded
 from dasksemble._planning.clusters import learn_clusters
 from dasksemble._planning.labels import RoundRobin
@@ -27,7 +27,7 @@ _QUADRATIC_SAMPLE_ROWS = 5_000
 
 
 @dataclass(frozen=True)
-class Split:
+class SubsetLayout:
     """The subsets of one ensemble.
 
     Attributes
@@ -45,15 +45,15 @@ class Split:
 
 
 class SubsetStrategy(ABC):
-    """How rows fall into subsets."""
+    """How rows fall into subsets. One that must look at X is a `LearnedSubsets`."""
 
     by_partition = False  # whether the census must label each row with its chunk
     reads_raw_columns = False  # whether it uses the built-in encoder on X
     takes_passthrough = True
 
     @abstractmethod
-    def split(self, census: Census, nesting: Nesting) -> Split:
-        """The subsets of the ensemble at this place."""
+    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
+        """The subsets of one ensemble, and the round robin that deals out any random ones."""
 
 
 def subset_strategy(ensemble: Ensemble) -> SubsetStrategy:
@@ -70,8 +70,9 @@ def subset_strategy(ensemble: Ensemble) -> SubsetStrategy:
     counts = list(subsets) if isinstance(subsets, tuple | list) else [subsets]
     sizes = [int(count) for count in counts if is_count(count)]
     is_valid = bool(sizes) and len(set(sizes)) == len(counts)
-    kinds = '"auto", "partitions", "supervised", a positive int, a tuple of distinct ones'
-    require(is_valid, "subsets", subsets, f"{kinds} or a clusterer")
+    names = ", ".join(f'"{name}"' for name in by_name)
+    kinds = f"{names}, a positive int, a tuple of distinct ones or a clusterer"
+    require(is_valid, "subsets", subsets, kinds)
     limits.check(sum(sizes), limits.SUBSETS, "subsets", "Ask for fewer.")
     return Resolutions(sizes) if isinstance(subsets, tuple | list) else RandomSubsets(sizes[0])
 
@@ -88,8 +89,8 @@ def _no_random_subsets(nesting: Nesting) -> RoundRobin:
 class NoSubsets(SubsetStrategy):
     """A Super Learner fits each learner on all rows."""
 
-    def split(self, census: Census, nesting: Nesting) -> Split:
-        return Split([Subset(None, census.n_rows)], _no_random_subsets(nesting))
+    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
+        return SubsetLayout([Subset(None, census.n_rows)], _no_random_subsets(nesting))
 
 
 @dataclass(frozen=True)
@@ -98,11 +99,11 @@ class RandomSubsets(SubsetStrategy):
 
     n_subsets: int | None = None
 
-    def split(self, census: Census, nesting: Nesting) -> Split:
-        n_subsets = self.n_subsets or self._automatic(census, nesting.share)
+    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
+        n_subsets = self.n_subsets or self._automatic(census, nesting.table_share)
         column = nesting.column("random_subset") if n_subsets > 1 else None
         subsets = [Subset(j, census.n_rows / n_subsets, column, (j,)) for j in range(n_subsets)]
-        return Split(subsets, RoundRobin(nesting.seed_for("blocks"), column, n_subsets))
+        return SubsetLayout(subsets, RoundRobin(nesting.seed_for("blocks"), column, n_subsets))
 
     @staticmethod
     def _automatic(census: Census, share: float) -> int:
@@ -117,7 +118,7 @@ class Resolutions(SubsetStrategy):
 
     counts: Sequence[int]
 
-    def split(self, census: Census, nesting: Nesting) -> Split:
+    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
         seed, finest = nesting.seed_for("blocks"), max(self.counts)
         columns = {J: nesting.column(f"random_subset_{J}") for J in self.counts}
         subsets = [
@@ -131,14 +132,14 @@ class Resolutions(SubsetStrategy):
             if 1 < J < finest
         ]
         round_robin = RoundRobin(seed, columns[finest], finest)
-        return Split(subsets, round_robin, coarser, n_resolutions=len(self.counts))
+        return SubsetLayout(subsets, round_robin, coarser, n_resolutions=len(self.counts))
 
 
 class GivenSubsets(SubsetStrategy):
     """The labels in ``fit(..., subset=)``."""
 
-    def split(self, census: Census, nesting: Nesting) -> Split:
-        return Split(_one_per_label(census, "subset"), _no_random_subsets(nesting))
+    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
+        return SubsetLayout(_one_per_label(census, "subset"), _no_random_subsets(nesting))
 
 
 class Partitions(SubsetStrategy):
@@ -146,8 +147,8 @@ class Partitions(SubsetStrategy):
 
     by_partition = True
 
-    def split(self, census: Census, nesting: Nesting) -> Split:
-        return Split(_one_per_label(census, PARTITION), _no_random_subsets(nesting))
+    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
+        return SubsetLayout(_one_per_label(census, PARTITION), _no_random_subsets(nesting))
 
 
 def _one_per_label(census: Census, column: str) -> list[Subset]:
@@ -183,15 +184,19 @@ class LearnedSubsets(SubsetStrategy):
 
     @abstractmethod
     def sample_share(self, census: Census) -> float:
-        """The share of the units to learn from."""
+        """The share of the units to learn from. `_share_for` gives that of a number of rows."""
 
     @abstractmethod
-    def learn(self, inputs: LearningInputs) -> Router:
-        """A function from features to labels. It must be picklable."""
+    def learn(self, inputs: LearningInputs) -> SubsetAssigner:
+        """A picklable function from features, in any of their forms, to one value for each row.
 
-    def split(self, census: Census, nesting: Nesting) -> Split:
+        Rows with equal values form a subset. It must merge any that are too small to have rows
+        in two folds.
+        """
+
+    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
         subsets = _one_per_label(census, nesting.column(self.COLUMN))
-        return Split(subsets, _no_random_subsets(nesting))
+        return SubsetLayout(subsets, _no_random_subsets(nesting))
 
 
 def _share_for(n_rows: int, census: Census) -> float:
@@ -208,7 +213,7 @@ class Clustered(LearnedSubsets):
         n_rows = _SAMPLE_ROWS if hasattr(self.clusterer, "predict") else _QUADRATIC_SAMPLE_ROWS
         return min(_share_for(n_rows, census), 1)
 
-    def learn(self, inputs: LearningInputs) -> Router:
+    def learn(self, inputs: LearningInputs) -> SubsetAssigner:
         clusterer = seeded(self.clusterer, inputs.seed, "subsets")
         return learn_clusters(clusterer, inputs.sample, inputs.all_rows)
 
@@ -223,7 +228,7 @@ class Supervised(LearnedSubsets):
     def sample_share(self, census: Census) -> float:
         return min(_share_for(_SAMPLE_ROWS, census), 0.25)
 
-    def learn(self, inputs: LearningInputs) -> Router:
+    def learn(self, inputs: LearningInputs) -> SubsetAssigner:
         census = inputs.census
         return learn_tree(
             inputs.sample,
@@ -234,13 +239,13 @@ class Supervised(LearnedSubsets):
             seed=inputs.seed,
         )
 
-    def split(self, census: Census, nesting: Nesting) -> Split:
+    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
         column = nesting.column(self.COLUMN)
-        tree = cast(SubsetTree, census.stratifier.routers[column])
+        tree = cast(SubsetTree, census.stratifier.assigners[column])
         subset_of_leaf = {subset.label: subset for subset in _one_per_label(census, column)}
         subsets = []
         for node in sorted({node for subtree in tree.subtrees for node in subtree}):
             leaves = [subset_of_leaf[leaf] for leaf in tree.leaves_below[node]]
             codes = tuple(sorted(code for leaf in leaves for code in leaf.codes))
             subsets.append(Subset(node, sum(leaf.n_rows for leaf in leaves), column, codes))
-        return Split(subsets, _no_random_subsets(nesting), tree=tree)
+        return SubsetLayout(subsets, _no_random_subsets(nesting), tree=tree)

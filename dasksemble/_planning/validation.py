@@ -49,8 +49,8 @@ class FoldInputs:
 
     @property
     def n_units(self) -> int:
-        """Those in one training set."""
-        return round(self.census.n_units * self.nesting.share)
+        """The number of units in one training set."""
+        return round(self.census.n_units * self.nesting.table_share)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +62,7 @@ class Folds:
     by_training_set : their filters need not repeat that of the training set.
     round_robin : that of the inputs, with the folds added if they are random.
     listed : any label columns that hold a code for each row of the table.
-    final_rows : the rows that final models train on.
+    final_filter : the rows that final models train on.
     validated_share : the part of a training set that is in some test set.
     units_per_subset : the fewest with which no fold leaves a subset empty.
     are_complementary : whether each fold trains on exactly the rows of all the others.
@@ -72,7 +72,7 @@ class Folds:
     by_training_set: Mapping[RowFilter, Sequence[Fold]]
     round_robin: RoundRobin
     listed: Columns = field(default_factory=dict)
-    final_rows: RowFilter = ALL_ROWS
+    final_filter: RowFilter = ALL_ROWS
     validated_share: float = 1.0
     units_per_subset: int = 2
     are_complementary: bool = False
@@ -159,7 +159,7 @@ class Holdout(ValidationStrategy):
             round_robin=replace(
                 inputs.round_robin, fold_column=column, holdout_share=float(self.share)
             ),
-            final_rows=holdout.train,
+            final_filter=holdout.train,
             validated_share=self.share,
             units_per_subset=math.ceil(max(to_train, to_validate)),
         )
@@ -170,13 +170,14 @@ class Automatic(ValidationStrategy):
 
     def folds(self, inputs: FoldInputs) -> Folds:
         census, nesting = inputs.census, inputs.nesting
-        n_folds = limits.auto_folds(census.effective_size * nesting.share)
+        n_folds = limits.auto_folds(census.effective_size * nesting.table_share)
         if n_folds is None:
-            share = inputs.level_one_rows / (census.n_rows * nesting.share)
+            share = inputs.level_one_rows / (census.n_rows * nesting.table_share)
             return Holdout(min(_AUTO_HOLDOUT_SHARE, share)).folds(inputs)
 
-        n_outer = len(nesting.other_outer_folds.get(nesting.training_sets[0], ()))
-        if abs(n_outer - n_folds) <= n_folds // 5:
+        n_other_outer = len(nesting.other_outer_folds.get(nesting.training_sets[0], ()))
+        is_close_enough = abs(n_other_outer - n_folds) <= n_folds // 5
+        if is_close_enough:
             # The other outer folds will do. The model without folds v and w then serves twice.
             folds = Folds(by_training_set=nesting.other_outer_folds, round_robin=inputs.round_robin)
         else:
@@ -229,7 +230,8 @@ class FromSplitter(ValidationStrategy):
     def folds(self, inputs: FoldInputs) -> Folds:
         nesting, targets = inputs.nesting, inputs.targets
         assert targets is not None
-        if any(nesting.training_sets):  # they may filter on columns that the targets lack
+        if list(nesting.training_sets) != [ALL_ROWS]:
+            # They may filter on columns that the targets lack.
             targets = relabelled(targets, inputs.labels)
         by_training_set, listed, shares = {}, {}, []
         for number, training_set in enumerate(nesting.training_sets):

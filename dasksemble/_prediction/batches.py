@@ -36,7 +36,7 @@ def apply_predictor(predictor: Predictor, method: Method, X: Data) -> np.ndarray
         cores = local_cores()
         if cores > 1 and features.shape[0] > _THREADED_ROWS:
             return _on_threads(predictor, method, features, cores)
-        return _in_turn(predictor, method, features)
+        return _sequentially(predictor, method, features)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class PredictionTask:
 
     def __call__(self, X: Features) -> np.ndarray:
         with inside_task(), limit_threads(1), config_context(**self.sklearn_config):
-            return _in_turn(self.predictor, self.method, as_features(X))
+            return _sequentially(self.predictor, self.method, as_features(X))
 
 
 def _batch_rows(predictor: Predictor) -> int:
@@ -57,7 +57,7 @@ def _batch_rows(predictor: Predictor) -> int:
     return min(max(rows, _THREADED_ROWS), _BATCH_ROWS)
 
 
-def _in_turn(predictor: Predictor, method: Method, X: Features) -> np.ndarray:
+def _sequentially(predictor: Predictor, method: Method, X: Features) -> np.ndarray:
     n_batches = math.ceil(X.shape[0] / _batch_rows(predictor))
     if n_batches <= 1:
         return predictor(method, X)

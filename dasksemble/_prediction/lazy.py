@@ -27,7 +27,7 @@ def map_rows(
     if is_frame(X):
         import dask.dataframe as dd
 
-        meta = _labelled(no_rows, dd.utils.make_meta(X).index, columns)
+        meta = _as_pandas(no_rows, dd.utils.make_meta(X).index, columns)
         return X.map_partitions(_predict_partition, shared, columns, meta=meta, token="predict")
 
     import dask.array as da
@@ -55,10 +55,10 @@ def _predict(model: _Opaque, chunk: Features) -> np.ndarray:
 def _predict_partition(
     partition: pd.DataFrame, model: _Opaque, columns: _Columns
 ) -> pd.DataFrame | pd.Series:
-    return _labelled(model.predict(partition), partition.index, columns)
+    return _as_pandas(model.predict(partition), partition.index, columns)
 
 
-def _labelled(values: np.ndarray, index: pd.Index, columns: _Columns) -> pd.DataFrame | pd.Series:
+def _as_pandas(values: np.ndarray, index: pd.Index, columns: _Columns) -> pd.DataFrame | pd.Series:
     if columns is not None:
         return pd.DataFrame(values, index=index, columns=list(columns))
     dtype = pd.StringDtype(na_value=np.nan) if values.dtype.kind in "OU" else None

@@ -11,8 +11,8 @@ from dasksemble._core.checks import count_faults, refuse_faults
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import Rows
 from dasksemble._core.types import Argument, Data, Features
+from dasksemble._data.input_checks import check_pairing
 from dasksemble._data.inputs import read_table
-from dasksemble._data.pairing import check_pairing
 from dasksemble._data.table import MemoryTable
 from dasksemble._prediction.batches import PredictionTask, apply_predictor
 from dasksemble._prediction.predictor import Predictor

@@ -65,7 +65,7 @@ class Newton:
             before = value
             theta, value = self._step_toward(np.append(intercepts, weights), theta, before, penalty)
             # Under separation the loss falls to the second bound, which keeps the weights finite.
-            if before - value < 1e-13 or abs(value) < 1e-8:
+            if before - value < 1e-13 or value < 1e-8:
                 break
         intercept = theta[:k] if k > 1 else theta[:k].sum()
         return Solution(np.maximum(theta[k:], 0), intercept)

@@ -28,13 +28,13 @@ class Objective:
     def problem(self, intercept: bool) -> Problem:
         """Set up the solver, for a sum of the models with or without an intercept."""
         data = self.F, self.y, self.weight, intercept
-        match self.loss:
-            case SquaredError():
-                return LeastSquares(*data)
-            case BrierScore():
-                return least_squares_on_indicators(*data)
-            case SoftmaxLoss():
-                return SoftmaxNewton(self.loss, *data)
+        # By exact type, since a subclass may have other values.
+        if type(self.loss) is SquaredError:
+            return LeastSquares(*data)
+        if type(self.loss) is BrierScore:
+            return least_squares_on_indicators(*data)
+        if type(self.loss) is SoftmaxLoss:
+            return SoftmaxNewton(self.loss, *data)
         return Newton(self.loss, *data)
 
     def best_constant(self) -> Solution:

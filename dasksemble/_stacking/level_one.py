@@ -35,7 +35,7 @@ def held_out_rows(results: EnsembleResults) -> HeldOut:
     if not len(rows):
         raise ValueError("No row was validated. Raise level_one_rows, or the share in cv.")
     order = np.argsort(rows.columns["row"], kind="stable")
-    most = results.plan.level_one_rows
+    most = results.plan.max_level_one_rows
     if len(order) > most:  # a sample of a holdout can be slightly over
         order = order[np.linspace(0, len(order) - 1, most).round().astype(int)]
     fold = np.repeat(np.arange(len(by_fold)), [len(each) for each in by_fold])

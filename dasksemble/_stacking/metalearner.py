@@ -22,19 +22,19 @@ from dasksemble.metalearners import NAMED_METALEARNERS, WeightedMetalearner
 _MANY_SUBSETS = 16  # past this, the default metalearner shrinks each learner's weights
 
 
-def fit_metalearner(final: str | Estimator, level_one: LevelOne, X: Features) -> Model:
+def fit_metalearner(final_estimator: str | Estimator, level_one: LevelOne, X: Features) -> Model:
     """Fit ``final_estimator`` on X: all of level one, with any features that are passed through."""
-    metalearner = new_metalearner(final, level_one)
-    if is_option(final, "nonnegative"):
+    metalearner = new_metalearner(final_estimator, level_one)
+    if is_option(final_estimator, "nonnegative"):
         metalearner.set_params(pools=_pools(level_one), cautious=level_one.is_built_in)
     return fit_on_rows(metalearner, Rows(X, level_one.targets), level_one.outcome)
 
 
-def new_metalearner(final: str | Estimator, level_one: LevelOne) -> Estimator:
+def new_metalearner(final_estimator: str | Estimator, level_one: LevelOne) -> Estimator:
     """The unfitted estimator that ``final_estimator`` stands for."""
-    if isinstance(final, str):
-        return NAMED_METALEARNERS[level_one.outcome.estimator_type][final]()
-    return seeded(final, level_one.seed, "final_estimator")
+    if isinstance(final_estimator, str):
+        return NAMED_METALEARNERS[level_one.outcome.estimator_type][final_estimator]()
+    return seeded(final_estimator, level_one.seed, "final_estimator")
 
 
 def fit_on_rows(metalearner: Estimator, rows: Rows, outcome: Outcome) -> Model:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dasksemble._core.filters import RowFilter, all_of
+from dasksemble._core.filters import RowFilter
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import Rows
 from dasksemble._core.schema import Schema
@@ -42,8 +42,8 @@ class EnsembleResults:
         return {key: result for task in self.task_results for key, result in task.items()}
 
     @cached_property
-    def _final_rows(self) -> RowFilter:
-        return all_of(self.training_set, self.plan.final_rows)
+    def _final_filter(self) -> RowFilter:
+        return self.plan.final_training_set(self.training_set)
 
     @cached_property
     def outcome(self) -> Outcome:
@@ -58,11 +58,11 @@ class EnsembleResults:
         return self.test_sets[test].materialised()
 
     def final(self, model: PlannedModel) -> FitResult:
-        return self._results[model.name, self._final_rows]
+        return self._results[model.name, self._final_filter]
 
     def all_fits(self, model: PlannedModel) -> list[FitResult]:
         """The final fit, then the fold fits that are not that same fit."""
-        training_sets = dict.fromkeys([self._final_rows, *(fold.train for fold in self.folds)])
+        training_sets = dict.fromkeys([self._final_filter, *(fold.train for fold in self.folds)])
         keys = [(model.name, rows) for rows in training_sets]
         return [self._results[key] for key in keys if key in self._results]
 
@@ -74,11 +74,11 @@ class EnsembleResults:
         """One fold after another, each as predicted by a model that has not seen it."""
         pieces = []
         for fold in self.folds:
-            train = self._final_rows if model.risk_basis == "out-of-bag" else fold.train
+            train = self._final_filter if model.risk_basis == "out-of-bag" else fold.train
             pieces.append(self._results[model.name, train].predictions[fold.test])
         return self.outcome.clip(np.concatenate(pieces))
 
     def final_predictions(self, names: Sequence[str], test: RowFilter) -> np.ndarray:
         """Rows x models (x classes), as the final models with these names predicted them."""
-        columns = [self._results[name, self._final_rows].predictions[test] for name in names]
+        columns = [self._results[name, self._final_filter].predictions[test] for name in names]
         return self.outcome.clip(np.stack(columns, axis=1))

@@ -16,7 +16,7 @@ from dasksemble.leafwise import Leafwise
 from dasksemble.metalearners import WeightedMetalearner
 
 
-def restacked(state: FittedState, final: str | Estimator) -> FittedState:
+def restacked(state: FittedState, final_estimator: str | Estimator) -> FittedState:
     """The same models with another metalearner."""
     if state.passthrough_names is not None:
         raise ValueError(
@@ -24,12 +24,14 @@ def restacked(state: FittedState, final: str | Estimator) -> FittedState:
             "other final_estimator; with checkpoint=, no learner is refitted."
         )
     level_one = state.level_one
-    check_final_estimator(final, type(state.outcome), passthrough=False)
+    check_final_estimator(final_estimator, type(state.outcome), passthrough=False)
     is_weighted = "sample_weight" in level_one.targets
-    check_can_stack(final, state.outcome, len(level_one.models), is_weighted)
+    check_can_stack(final_estimator, state.outcome, len(level_one.models), is_weighted)
     if isinstance(subtree := state.metalearner.estimator, Leafwise):
-        return replace(state, metalearner=fit_leafwise(subtree, final, level_one))
-    return replace(state, metalearner=fit_metalearner(final, level_one, level_one.predictions))
+        return replace(state, metalearner=fit_leafwise(subtree, final_estimator, level_one))
+    return replace(
+        state, metalearner=fit_metalearner(final_estimator, level_one, level_one.predictions)
+    )
 
 
 def pruned(state: FittedState) -> FittedState:

@@ -19,7 +19,8 @@ from dasksemble._stacking.subtrees import best_subtree, fit_leafwise, with_leave
 
 def fit_stack(results: EnsembleResults) -> FittedState:
     """Assemble level one, and fit the metalearner on it."""
-    plan, final = results.plan, results.plan.ensemble.final_estimator
+    plan = results.plan
+    final_estimator = plan.ensemble.final_estimator
     models, errors = _working_models(results)
     subsets = list(dict.fromkeys(model.subset for model in plan.models))
     held_out = held_out_rows(results)
@@ -30,34 +31,34 @@ def fit_stack(results: EnsembleResults) -> FittedState:
         if plan.tree is not None:
             # Of supervised subsets, only those of the best subtree stay.
             level_one = with_leaves(level_one, plan.tree.leaf_of(held_out.rows))
-            subtree = best_subtree(plan.tree, final, level_one)
+            subtree = best_subtree(plan.tree, final_estimator, level_one)
             labels = set(subtree.subset_of_leaf.values())
             subsets = [subset for subset in subsets if subset.label in labels]
             kept = [number for number, model in enumerate(models) if model.subset.label in labels]
             models, level_one = [models[number] for number in kept], level_one.select(kept)
-            metalearner = fit_leafwise(subtree, final, level_one)
+            metalearner = fit_leafwise(subtree, final_estimator, level_one)
         elif plan.ensemble.passthrough:
             passthrough_names = plain_names(level_one.column_names, results.schema.names)
             X = with_features(level_one.predictions, passthrough_names, held_out.rows.X)
-            metalearner = fit_metalearner(final, level_one, X)
+            metalearner = fit_metalearner(final_estimator, level_one, X)
         else:
-            metalearner = fit_metalearner(final, level_one, level_one.predictions)
+            metalearner = fit_metalearner(final_estimator, level_one, level_one.predictions)
 
-    finals = [results.final(model) for model in models]
-    if plan.is_built_in and plan.bounds is None:
+    final_fits = [results.final(model) for model in models]
+    if plan.is_built_in and plan.clip_range is None:
         # The built-in regressors stay near the range of y, and their ensemble must too.
-        bounds = widest(fit.bounds for fit in finals)
+        bounds = widest(fit.learner_bounds for fit in final_fits)
         level_one = replace(level_one, outcome=level_one.outcome.within(bounds))
     return FittedState(
         schema=results.schema,
         level_one=level_one,
-        estimators=[fit.model.estimator for fit in finals if fit.model is not None],
+        estimators=[fit.model.estimator for fit in final_fits if fit.model is not None],
         metalearner=metalearner,
         passthrough_names=passthrough_names,
         blocks=count_blocks(subsets, results.folds, held_out),
         column_kinds={name: each["kind"] for name, each in plan.readings.items()},
         column_notes={name: each["note"] for name, each in plan.readings.items() if "note" in each},
-        errors=errors + [error for fit in finals for error in fit.dropped],
+        errors=errors + [error for fit in final_fits for error in fit.dropped],
     )
 
 
@@ -79,7 +80,7 @@ def _working_models(results: EnsembleResults) -> tuple[list[PlannedModel], list[
 def stack_as_learner(results: EnsembleResults, request: FitRequest) -> FitResults:
     """`fit_stack` for a nested ensemble, whose result has the form of any other learner's."""
     result = FitResult()
-    outcome = results.settings.outcome.within(request.bounds)
+    outcome = results.settings.outcome.within(request.clip_range)
     with attempt(request, result), results.settings.applied():
         state = fit_stack(results)
         result.n_rows = _rows_trained_on(state.level_one.models, results.plan.n_resolutions)

@@ -23,7 +23,9 @@ def with_leaves(level_one: LevelOne, leaves: np.ndarray) -> LevelOne:
     return replace(level_one, targets=level_one.targets | {"leaf": leaves})
 
 
-def best_subtree(tree: SubsetTree, final: str | Estimator, level_one: LevelOne) -> Leafwise:
+def best_subtree(
+    tree: SubsetTree, final_estimator: str | Estimator, level_one: LevelOne
+) -> Leafwise:
     """The subtree with the lowest risk, when its metalearners are cross-validated on level one.
 
     It comes with no metalearners yet.
@@ -33,7 +35,7 @@ def best_subtree(tree: SubsetTree, final: str | Estimator, level_one: LevelOne) 
     targets = Rows.concat([first.targets(), second.targets()])
 
     def predict(subtree: Leafwise, train: Rows, test: Rows) -> np.ndarray:
-        fitted = _fit_on(train, subtree, final, level_one)
+        fitted = _fit_on(train, subtree, final_estimator, level_one)
         return fitted.combine(test.X, test.columns["leaf"], outcome)
 
     def risk(subtree: Leafwise) -> float:
@@ -50,9 +52,9 @@ def best_subtree(tree: SubsetTree, final: str | Estimator, level_one: LevelOne) 
     return min(candidates, key=risk)
 
 
-def fit_leafwise(subtree: Leafwise, final: str | Estimator, level_one: LevelOne) -> Model:
+def fit_leafwise(subtree: Leafwise, final_estimator: str | Estimator, level_one: LevelOne) -> Model:
     """The subtree, with metalearners that are fitted on all of level one."""
-    fitted = _fit_on(level_one.rows_by_model, subtree, final, level_one)
+    fitted = _fit_on(level_one.rows_by_model, subtree, final_estimator, level_one)
     return Model(cast(Estimator, fitted))  # `combine` knows how to predict with it
 
 
@@ -65,7 +67,9 @@ def _halves(level_one: LevelOne) -> tuple[Rows, Rows]:
     return rows.take(np.flatnonzero(half == 0)), rows.take(np.flatnonzero(half == 1))
 
 
-def _fit_on(rows: Rows, subtree: Leafwise, final: str | Estimator, level_one: LevelOne) -> Leafwise:
+def _fit_on(
+    rows: Rows, subtree: Leafwise, final_estimator: str | Estimator, level_one: LevelOne
+) -> Leafwise:
     """`rows` are some of `level_one.rows_by_model`."""
     nodes = list(dict.fromkeys(subtree.subset_of_leaf.values()))
     node_of_model = np.array([model.subset_label for model in level_one.models])
@@ -84,6 +88,6 @@ def _fit_on(rows: Rows, subtree: Leafwise, final: str | Estimator, level_one: Le
             metalearners[node] = models, None, None
             continue
         own = own.with_features(own.X[:, models].reshape(len(own), -1))
-        fitted = fit_on_rows(new_metalearner(final, level_one), own, level_one.outcome)
+        fitted = fit_on_rows(new_metalearner(final_estimator, level_one), own, level_one.outcome)
         metalearners[node] = models, fitted.estimator, fitted.class_codes
     return replace(subtree, metalearners=metalearners)

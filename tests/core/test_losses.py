@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import special
 from sklearn import metrics
 from sklearn.linear_model import PoissonRegressor, Ridge
 
@@ -49,7 +50,7 @@ class Poisson(Loss):
     """A loss with a link, written as docs/how-it-works.md says."""
 
     def values(self, prediction, y):
-        return prediction - y * np.log(prediction)
+        return special.kl_div(y, prediction)
 
     def link(self, prediction):
         return np.log(prediction)
@@ -80,4 +81,4 @@ def test_a_new_loss_serves_evaluation_stacking_and_prediction(monkeypatch):
     monkeypatch.setitem(Continuous.losses, "poisson", Poisson())
     result = cross_validate(model.set_params(estimators=learners), X, y, cv=3, loss="poisson")
     p = result.predictions.iloc[:, 0]
-    assert result.risk["risk"].iloc[0] == pytest.approx(np.mean(p - y * np.log(p)))
+    assert result.risk["risk"].iloc[0] == pytest.approx(metrics.mean_poisson_deviance(y, p) / 2)

@@ -329,3 +329,9 @@ def test_the_inputs_annotations_reach_the_cluster(cluster):
             data = da.concatenate([da.from_delayed(chunk, (30, 3), float) for chunk in chunks])
         model = SubsembleClassifier(GaussianNB(), cv=2).fit(data + 1, Y > 0)
         assert len(model.level_one_) == 120 and 0 < model.score(data, Y > 0) < 1
+
+
+def test_tuples_are_refused_as_labels():
+    y = pd.Series([("a", 1), ("b", 2)] * 20)
+    with pytest.raises(ValueError, match="y holds tuples"):
+        SubsembleClassifier(LogisticRegression()).fit(np.eye(40), y)

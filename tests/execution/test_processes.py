@@ -34,6 +34,7 @@ import os, signal, time, dask, numpy as np, psutil
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import *
 from dasksemble import *
+from dasksemble._execution import processes
 dask.config.set(num_workers=2)
 X = np.random.default_rng(0).normal(size=(20_000, 3))
 y = X[:, 0] + X[:, 1] ** 2
@@ -47,6 +48,8 @@ def pool():
 def warm_up():
     fit(GradientBoostingRegressor(n_estimators=400), n=100)
     assert len(pool()) == 2
+    with processes.borrow(2) as borrowed:
+        borrowed.executor.submit(int).result()
 """
 
 
@@ -82,6 +85,16 @@ for _ in range(10):
 print(len(pool()))
 """
     assert script(program, tmp_path) == "0\n2\n"
+
+
+@pytest.mark.slow
+def test_a_fit_finishes_where_processes_cannot_start(tmp_path):
+    program = """
+os.environ["PYTHONHOME"] = "nowhere"
+for _ in range(2):
+    print(fit(GradientBoostingRegressor(n_estimators=400), n=100).score(X, y) > 0.5)
+"""
+    assert script(program, tmp_path) == "True\nTrue\n"
 
 
 OWN_CLASS = """

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 import traceback
+import warnings
 from functools import partial
 
 import dask
@@ -44,6 +45,7 @@ from tests.support import (
     frame,
     output,
     regression,
+    until,
     wait_for_stray_tasks,
 )
 
@@ -197,9 +199,19 @@ def test_library_learners_move_to_processes_with_their_warnings(monkeypatch):
     monkeypatch.setattr(MLPRegressor, "fit", lambda *a: here.append(1) or fit(*a))
     network = MLPRegressor(hidden_layer_sizes=2, max_iter=300, tol=0, n_iter_no_change=300)
     model = SubsembleRegressor(network, subsets=20, cv=0.5)
-    with dask.config.set(num_workers=2), pytest.warns(ConvergenceWarning):
-        model.fit(X, Y)
-    assert not here
+
+    def all_fits_have_moved():
+        here.clear()
+        with pytest.warns(ConvergenceWarning):
+            model.fit(X, Y)
+        return len(here) <= 1  # one may begin before the processes have answered
+
+    with dask.config.set(num_workers=2):
+        until(all_fits_have_moved)
+        model.set_params(estimators=[network, Ridge()], on_error="drop")
+        with pytest.warns(UserWarning, match="goes on without"):
+            warnings.simplefilter("error", ConvergenceWarning)
+            assert all(type(each) is Ridge for each in model.fit(X, Y).estimators_)
 
 
 SEEDED = {

@@ -3,6 +3,7 @@
 import pytest
 from lightgbm import LGBMRegressor
 from sklearn.ensemble import BaggingRegressor, HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
@@ -37,6 +38,10 @@ def test_the_estimate_grows_with_the_number_of_fits_inside():
     assert python_seconds(BaggingRegressor(ten, 3), LARGE) == pytest.approx(30 * one)
     search = GridSearchCV(make_pipeline(StandardScaler(), ten), {"a": [1, 2], "b": [1, 2, 3]})
     assert python_seconds(search, LARGE) == pytest.approx(6 * 5 * 10 * one)
+
+
+def test_a_frozen_model_costs_nothing():
+    assert python_seconds(FrozenEstimator(BaggingRegressor()), SMALL) == 0
 
 
 def test_a_gaussian_process_on_few_values_is_not_taken_for_a_quick_fit():

@@ -25,6 +25,7 @@ class Kernel:
     Attributes
     ----------
     known_parameters : for each type, the names of those parameters, with spaces between them.
+        With none, only the defaults are taken.
     """
 
     known_parameters: ClassVar[Mapping[type, str]] = {}
@@ -52,7 +53,8 @@ class SolvedFits(Protocol):
     def finish(self, request: FitRequest) -> tuple[Model, int]:
         """The model of one fit, and the number of rows that it trained on.
 
-        A model that is to be kept must be a copy of the learner itself, fitted.
+        Every model must be able to predict. One that is to be kept must be a copy of the
+        learner itself, fitted.
         """
 
 
@@ -72,7 +74,18 @@ class FitKernel(Kernel, ABC):
         grid: BlockGrid,
         settings: FitSettings,
     ) -> SolvedFits:
-        """This and `SolvedFits.finish` may raise `ImpreciseError` to leave it to the learner."""
+        """Do the work that the fits share, with the rows' weights if they have any.
+
+        This and `SolvedFits.finish` may raise `ImpreciseError` to leave all fits to the learner.
+
+        Parameters
+        ----------
+        learner : not to be changed. ``request.seeded(learner)`` gives a copy to fit.
+        requests : one for each fold model, and one for the final model.
+        subset : all rows of the subset.
+        grid : numbers its blocks. Sum over ``grid.block_of_each_row(subset)`` once, and put each
+            fit together from the blocks in ``grid.used_by(request)``.
+        """
 
 
 class TreeKernel(Kernel, ABC):

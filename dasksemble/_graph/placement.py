@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 from dask.task_spec import Task
@@ -33,10 +33,10 @@ _missed_seconds = 0.0
 
 
 @contextmanager
-def routed(
+def placed(
     graph: Graph, tasks: Mapping[Key, GeneralTask], census: Census, scheduler: Scheduler
 ) -> Iterator[Graph]:
-    """The graph, with each of the `tasks` that holds the GIL wrapped for its route."""
+    """The graph, with each of the `tasks` that holds the GIL wrapped to run where it should."""
     if not (scheduler.is_default and scheduler.slots > 1 and processes.can_start()):
         yield graph
         return
@@ -46,11 +46,12 @@ def routed(
         turn = threading.Lock()
         wrapped = {}
         for key in seconds:
-            call = graph[key].func, *graph[key].args
             if pool is None:
-                wrapped[key] = Task(key, _in_turn, turn, *call)
+                runner = partial(_with_lock, turn)
             else:
-                wrapped[key] = Task(key, pool.run, tasks[key].model.learner_name, *call)
+                runner = partial(pool.run, tasks[key].model.learner_name)
+            task = graph[key]
+            wrapped[key] = Task(key, runner, task.func, *task.args, **task.kwargs)
         yield graph | wrapped
 
 
@@ -89,14 +90,16 @@ def _processes_pay(seconds: list[float], slots: int) -> bool:
     return False
 
 
-def _in_turn(turn: threading.Lock, function: Callable[..., _T], *arguments: object) -> _T:
+def _with_lock(
+    turn: threading.Lock, function: Callable[..., _T], *arguments: object, **keywords: object
+) -> _T:
     """Short fits are quicker one after another than when they fight over the GIL.
 
     The wait is limited, since a fit that takes long is likely to be in compiled code.
     """
     has_turn = turn.acquire(timeout=_LONGEST_TURN)
     try:
-        return function(*arguments)
+        return function(*arguments, **keywords)
     finally:
         if has_turn:
             turn.release()

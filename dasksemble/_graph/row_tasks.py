@@ -39,8 +39,8 @@ _CHUNK_BYTES = 2**26  # in-memory data is cut into chunks of at most this size
 _SMALL_BYTES = 2**20  # cutting less data than this is quicker than scheduling it
 
 
-class Blocks(ABC):
-    """Adds those tasks to a new graph as they are asked for, each one once."""
+class RowTasks(ABC):
+    """Starts a graph, and adds the task of each chunk, subset or test set once, on demand."""
 
     def __init__(self, table: Table, labels: Labels, keep_features: bool) -> None:
         self.graph = TaskGraph()
@@ -123,8 +123,8 @@ class Blocks(ABC):
         """Tasks that together give every row, with or without its features."""
 
 
-class MemoryBlocks(Blocks):
-    """For a table in this process, which is labelled here and then."""
+class MemoryRowTasks(RowTasks):
+    """For a table in memory, which is labelled at once, on the driver."""
 
     def __init__(self, table: MemoryTable, labels: Labels, keep_features: bool) -> None:
         super().__init__(table, labels, keep_features)
@@ -163,7 +163,7 @@ class MemoryBlocks(Blocks):
         return [TaskRef(self.graph.constant("targets", self.rows.targets()))]
 
 
-class LazyBlocks(Blocks):
+class LazyRowTasks(RowTasks):
     """For a lazy table, whose chunks are each labelled by a task.
 
     Parameters
@@ -250,13 +250,13 @@ class LazyBlocks(Blocks):
 
 
 @contextmanager
-def open_blocks(table: Table, labels: Labels, keep_features: bool = True) -> Iterator[Blocks]:
+def open_row_tasks(table: Table, labels: Labels, keep_features: bool = True) -> Iterator[RowTasks]:
     """The graph can run for as long as the context lasts."""
     with ExitStack() as cleanup:
         if isinstance(table, MemoryTable):
-            yield MemoryBlocks(table, labels, keep_features)
+            yield MemoryRowTasks(table, labels, keep_features)
         else:
-            yield LazyBlocks(cast(LazyTable, table), labels, keep_features, cleanup)
+            yield LazyRowTasks(cast(LazyTable, table), labels, keep_features, cleanup)
 
 
 def _any_of(rows: Rows, filters: Sequence[RowFilter]) -> Rows:

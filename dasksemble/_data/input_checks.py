@@ -62,7 +62,7 @@ class _Glance(NamedTuple):
 
 
 def _check_lazy(table: LazyTable, find_target: bool) -> tuple[LazyTable, set[Hashable]]:
-    """Also returns the features that equal y."""
+    """Check the order of the lazy inputs. Returns the table, and any features that equal y."""
     _check_shuffles(table)
     may_come_apart = _may_come_apart(table)
     first = _first_glance(table, find_target) if may_come_apart or find_target else None
@@ -83,7 +83,7 @@ def _check_shuffles(table: LazyTable) -> None:
     if not shuffles:
         return
     # A shuffle that ends in one number, as for nunique, orders no rows.
-    scalars = scalar_keys({**table.lazy_arguments, "X": table.X}, table.dasks_plan)
+    scalars = scalar_keys({**table.lazy_arguments, "X": table.X}, table.needs_dasks_plan)
     graph = graph | {key: DataNode(key, None) for key in scalars}
     shuffles_of_X = shuffles & upstream(graph, keys["X"])
     for argument in table.separate:
