@@ -334,4 +334,4 @@ def test_the_inputs_annotations_reach_the_cluster(cluster):
 def test_tuples_are_refused_as_labels():
     y = pd.Series([("a", 1), ("b", 2)] * 20)
     with pytest.raises(ValueError, match="y holds tuples"):
-        SubsembleClassifier(LogisticRegression()).fit(np.eye(40), y)
+        SubsembleClassifier().fit(np.eye(40), y)

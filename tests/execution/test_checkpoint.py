@@ -265,7 +265,7 @@ def test_the_built_in_learners_keys_hold_their_code_and_lightgbms_version(model,
     assert new_fits() == 0
     monkeypatch.setattr(lightgbm, "__version__", "99")
     assert new_fits() == 8
-    monkeypatch.setattr("dasksemble._execution.digest._own_source", lambda: "edited")
+    monkeypatch.setattr("dasksemble._execution.versions._own_source", lambda: "edited")
     assert new_fits() == 16
 
 
