@@ -9,6 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 from cases import BOOSTING, SMALL_FOREST, data
+from dask.utils import key_split
 from measure import machine
 from sklearn.linear_model import BayesianRidge, Ridge
 from sklearn.tree import DecisionTreeRegressor
@@ -26,11 +27,12 @@ def graph_size(J):
     y, ends = X.sum(axis=1), []
 
     def scheduler(graph, keys, **options):
-        if not ends:  # the census
+        has_fits = any(key_split(key).startswith(("fit:", "fold:")) for key in graph)
+        if not has_fits:  # a check of the input, or the census
             result = dask.get(graph, keys, **options)
             ends.append(time.perf_counter())
             return result
-        seconds, size = time.perf_counter() - ends[0], len(cloudpickle.dumps(graph))
+        seconds, size = time.perf_counter() - ends[-1], len(cloudpickle.dumps(graph))
         raise BuiltError(
             f"J = {J}: {len(graph):,} tasks, {size / 1e6:.1f} MB, built in {seconds:.2f} s"
         )
