@@ -9,12 +9,14 @@ from dasksemble.estimators import (
 )
 from dasksemble.evaluation import CrossValidation, cross_validate
 from dasksemble.library import default_library, expand_grid
+from dasksemble.regions import Regions
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CVAUC",
     "CrossValidation",
+    "Regions",
     "SubsembleClassifier",
     "SubsembleRegressor",
     "SuperLearnerClassifier",

@@ -12,8 +12,11 @@ from sklearn.utils import estimator_html_repr
 
 from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.state import FittedState
+from dasksemble._summary import region_table, regional_models
 
 _MOST_ROWS = 20
+_MOST_REGIONS = 64
+_MOST_REGION_TABLES = 4
 _BAR_PIXELS = 80
 _NO_MATH = 'class="tex2jax_ignore mathjax_ignore"'  # a name may hold dollar signs
 
@@ -41,7 +44,7 @@ def ensemble_view(ensemble: Ensemble, state: FittedState, summary: pd.DataFrame)
     table["fit_time"] = table["fit_time"].map("{:.2f} s".format)
     table = table[["rows", "fit_time", "risk_basis", "risk", "weight"]]
     view = _view(type(ensemble).__name__, facts, table, "models in summary()")
-    return view + _column_notes(state.column_notes)
+    return view + _regions(state, most_weighty=table.index) + _column_notes(state.column_notes)
 
 
 def evaluation_view(risk: pd.DataFrame, weights: pd.DataFrame, n_rows: int, loss: str) -> str:
@@ -80,8 +83,13 @@ def _view(title: str, facts: Sequence[str], table: pd.DataFrame, where_the_rest_
 def _row(name: Hashable, row: pd.Series, largest_weight: float) -> str:
     pixels = 0 if pd.isna(row["weight"]) else _BAR_PIXELS * abs(row["weight"]) / largest_weight
     bar = f'<div style="background:#3b7dd8;height:0.9em;width:{pixels:.0f}px"></div>'
-    cells = "".join(f"<td>{_text(value)}</td>" for value in row)
-    return f'<tr><th style="text-align:left">{escape(str(name))}</th>{cells}<td>{bar}</td></tr>'
+    return (
+        f'<tr><th style="text-align:left">{escape(str(name))}</th>{_cells(row)}<td>{bar}</td></tr>'
+    )
+
+
+def _cells(row: pd.Series) -> str:
+    return "".join(f"<td>{_text(value)}</td>" for value in row)
 
 
 def _text(value: object) -> str:
@@ -92,6 +100,26 @@ def _text(value: object) -> str:
     if math.isnan(value):
         return ""
     return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
+
+
+def _regions(state: FittedState, most_weighty: Sequence[str]) -> str:
+    """A table that unfolds for each of the first models that have regions."""
+    with_regions = regional_models(state)
+    if not with_regions:
+        return ""
+    tables, parts = region_table(state), []
+    for name in [name for name in most_weighty if name in with_regions][:_MOST_REGION_TABLES]:
+        table = tables.loc[name]
+        shown = table.head(_MOST_REGIONS).astype(object)
+        body = "".join(f"<tr>{_cells(row)}</tr>" for _, row in shown.iterrows())
+        n_hidden = len(table) - len(shown)
+        footnote = f"<p>{n_hidden:,} more in summary(regions=True).</p>" if n_hidden else ""
+        parts.append(
+            f"<details {_NO_MATH}><summary>The {len(table):,} regions of {escape(name)}</summary>"
+            "<table><thead><tr><th>rule</th><th>rows</th><th>risk</th></tr></thead>"
+            f"<tbody>{body}</tbody></table>{footnote}</details>"
+        )
+    return "".join(parts)
 
 
 def _column_notes(notes: Mapping[Hashable, str]) -> str:

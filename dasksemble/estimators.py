@@ -36,6 +36,7 @@ from dasksemble._prediction.cache import are_same, predictor_of
 from dasksemble._prediction.predictor import Predictor
 from dasksemble._prediction.scoring import score
 from dasksemble._stacking.revising import pruned, restacked
+from dasksemble._summary import model_table, region_table
 from dasksemble.metalearners import WeightedMetalearner
 
 # An array for data in memory, and a lazy collection for Dask input.
@@ -137,23 +138,22 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         """R² for a regressor, accuracy for a classifier. Takes the same inputs as `fit`."""
         return score(self._predictor(), X, y, sample_weight)
 
-    def summary(self) -> pd.DataFrame:
+    def summary(self, regions: bool = False) -> pd.DataFrame:
         """One row per model.
 
         The columns are its learner and subset, the rows that the final model trained on, its
-        risk and weight, the seconds that all its fits took, and the basis of its risk.
+        risk and weight, the seconds that all its fits took, and the basis of its risk. With
+        `Regions`, ``cut_on`` lists the columns that each view is cut on.
+
+        Parameters
+        ----------
+        regions : bool, default=False
+            Give one row per model and region instead, with its rule, its rows and its risk.
         """
-        models = self._state().level_one.models
-        columns = {
-            "learner": [model.learner_name for model in models],
-            "subset": [model.subset_label for model in models],
-            "rows": [model.n_rows for model in models],
-            "risk": self.cv_risk_,
-            "weight": getattr(self, "weights_", np.nan),
-            "fit_time": [model.seconds for model in models],
-            "risk_basis": [model.risk_basis for model in models],
-        }
-        return pd.DataFrame(columns, index=self.cv_risk_.index)
+        state = self._state()
+        if regions:
+            return region_table(state)
+        return model_table(state, getattr(self, "weights_", np.nan))
 
     def restack(self, final_estimator: str | Estimator) -> Self:
         """A new ensemble with the same models and another metalearner. No learner is refitted."""
@@ -399,8 +399,8 @@ _SHARED_DOC = """Parameters
         Seeds the splits, and every learner whose own ``random_state`` is None.
     verbose : "auto" or bool, default="auto"
         "auto" shows a progress bar on a terminal or in a notebook, after two seconds.
-    subsets : "auto", int, tuple of int, "partitions", "supervised" or clusterer, default="auto"
-        Subsemble only. How rows fall into subsets.
+    subsets : "auto", int, Regions, tuple, "partitions", "supervised" or clusterer, default="auto"
+        Subsemble only. How rows fall into subsets. A tuple holds ints and `Regions`.
     assignment : {"crossprod", "divisor"}, default="crossprod"
         Subsemble only. Each learner on each subset, or learner ``j mod L`` on subset ``j``.
     clip : bool, default=False

@@ -6,6 +6,7 @@ Each function draws on `ax`, or on a new figure if that is None, and returns the
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,10 +25,11 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("Plots need Matplotlib: pip install matplotlib") from error
 
-__all__ = ["plot_blocks", "plot_correlation", "plot_risks", "plot_weights"]
+__all__ = ["plot_blocks", "plot_correlation", "plot_regions", "plot_risks", "plot_weights"]
 
 _MOST_LABELS = 24
 _LONGEST_LABEL = 36
+_MOST_RULES = 16
 _MOST_ANNOTATED = 10  # rows or columns of a map whose cells show their values
 
 
@@ -185,4 +187,32 @@ def plot_blocks(ensemble: Ensemble, *, ax: Axes | None = None) -> Axes:
     ax = _axes(ax, len(table))
     _heatmap(ax, table, "Rows", cmap="Blues", vmin=0)
     ax.set(ylabel="Subset", title="Level-one rows in each block")
+    return ax
+
+
+def plot_regions(ensemble: Ensemble, model: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """The level-one risk in each region of one model, with the region's rule and rows.
+
+    `model` is a name from ``summary()``; by default, that of the first model with regions. Of more
+    than 16 regions, those with the highest risk are shown.
+    """
+    _require_ensemble(ensemble)
+    tables = ensemble.summary(regions=True)
+    names = tables.index.unique("model").tolist()
+    model = names[0] if model is None else model
+    if model not in names:
+        raise ValueError(f"No model with regions is named {model!r}. Choose one of {names}.")
+    table = tables.loc[model]
+    shown = table.sort_values("risk", ascending=False).head(_MOST_RULES)
+    if ax is None:
+        _, ax = plt.subplots(figsize=(9, 1.5 + 0.4 * len(shown)), layout="constrained")
+
+    bars = ax.barh(range(len(shown)), shown["risk"].fillna(0))
+    ax.bar_label(bars, [f"{n:,} rows" for n in shown["rows"]], padding=3, size=8)
+    rules = [textwrap.fill(rule, width=70, max_lines=2, placeholder=" …") for rule in shown["rule"]]
+    ax.set_yticks(range(len(shown)), rules, parse_math=False, size=8)
+    ax.margins(x=0.25)
+    ax.set(xlabel=ensemble._state().outcome.risk_description.capitalize())
+    ax.set(ylim=(len(shown) - 0.5, -0.5))
+    ax.set_title(f"{len(shown)} of the {len(table):,} regions of {model}", parse_math=False)
     return ax

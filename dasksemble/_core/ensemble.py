@@ -44,5 +44,5 @@ class Ensemble(BaseEstimator):
 class Subsemble(Ensemble):
     """An ensemble that fits its learners on subsets of the rows."""
 
-    subsets: int | Sequence[int] | str | Estimator = "auto"
+    subsets: int | str | Estimator | Sequence[int | Estimator] = "auto"
     assignment: str = "crossprod"

@@ -40,6 +40,8 @@ from dasksemble._core.rows import Rows
 from dasksemble._core.tally import CrossTable
 from dasksemble._core.types import Bounds, Columns, Estimator, Splitter
 
+_MOST_INDICATORS = 8
+
 
 class Outcome(ABC):
     """What y is."""
@@ -106,6 +108,17 @@ class Outcome(ABC):
     def fit_tree(self, rows: Rows, **params: object) -> Estimator:
         """A decision tree with these parameters, of which only the splits are wanted."""
 
+    @abstractmethod
+    def as_numbers(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """A few columns of numbers that stand for y in choosing regions, the most telling first.
+
+        Rows with no weight have no effect on the others' values.
+        """
+
+    def weighted_sum(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """Divided by the total weight, this is the best constant prediction."""
+        return np.asarray(weight @ y)
+
     # Predictions
 
     @property
@@ -159,6 +172,10 @@ class Outcome(ABC):
         return self
 
     def clip(self, prediction: np.ndarray) -> np.ndarray:
+        return prediction
+
+    def without_certainty(self, prediction: np.ndarray, n_rows: int) -> np.ndarray:
+        """A model that has met a class in none of its `n_rows` can't rule that class out."""
         return prediction
 
     @property
@@ -237,6 +254,12 @@ class Continuous(Outcome):
         if 0 < y.std() < 1e-3 * max(abs(y.mean()), 1):
             y = (y - y.mean()) / y.std()  # or the tree's sums of squares would lose their digits
         return DecisionTreeRegressor(**params).fit(rows.X, y, rows.weight)
+
+    def as_numbers(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """y in standard units, with its outliers drawn in."""
+        clipped = np.clip(y, *np.quantile(y[weight > 0], [0.001, 0.999]))
+        counted = clipped[weight > 0]
+        return ((clipped - counted.mean()) / (counted.std() or 1))[:, None]
 
     def from_output(self, output: np.ndarray, class_codes: np.ndarray | None) -> np.ndarray:
         return output.astype(float, copy=False).reshape(-1)
@@ -360,6 +383,23 @@ class Classes(Outcome):
     def fit_tree(self, rows: Rows, **params: object) -> Estimator:
         return DecisionTreeClassifier(**params).fit(rows.X, rows.y, rows.weight)
 
+    def as_numbers(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """Indicators of the commonest classes."""
+        by_weight = np.argsort(-np.bincount(y, weight, len(self.labels)), kind="stable")
+        return (y[:, None] == by_weight[: min(self.width, _MOST_INDICATORS)]).astype(float)
+
+    def weighted_sum(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        return np.bincount(y, weight, len(self.labels))
+
+    def without_certainty(self, prediction: np.ndarray, n_rows: int) -> np.ndarray:
+        """The classes that have no probability share that of half a row."""
+        is_ruled_out = prediction == 0
+        if not is_ruled_out.any():
+            return prediction
+        n_ruled_out = is_ruled_out.sum(axis=1, keepdims=True)
+        doubt = np.where(n_ruled_out, 0.5 / (n_rows + 1), 0)
+        return np.where(is_ruled_out, doubt / np.maximum(n_ruled_out, 1), prediction * (1 - doubt))
+
     @property
     def shape(self) -> tuple[int, ...]:
         return (len(self.labels),)
@@ -429,6 +469,13 @@ class TwoClasses(Classes):
     def decide(self, prediction: np.ndarray) -> np.ndarray:
         codes = (prediction > 0.5).view(np.uint8)
         return self.labels[codes]
+
+    def weighted_sum(self, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        return super().weighted_sum(y, weight)[1]
+
+    def without_certainty(self, prediction: np.ndarray, n_rows: int) -> np.ndarray:
+        doubt = 0.5 / (n_rows + 1)
+        return np.select([prediction == 0, prediction == 1], [doubt, 1 - doubt], prediction)
 
     def from_linear_score(self, score: np.ndarray) -> np.ndarray:
         return self.log_loss.inverse_link(score)

@@ -92,7 +92,10 @@ class Rows:
 
     def take(self, index: np.ndarray | slice) -> Rows:
         """Rows by position."""
-        X = None if self.X is None else take(self.X, index)
+        if isinstance(self.X, DeferredRows):
+            X: Features | DeferredRows | None = DeferredRows(self.X.matrix, self.X.index[index])
+        else:
+            X = None if self.X is None else take(self.X, index)
         return Rows(X, {name: column[index] for name, column in self.columns.items()})
 
     def matches(self, row_filter: RowFilter) -> np.ndarray:

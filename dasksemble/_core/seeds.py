@@ -6,6 +6,7 @@ import hashlib
 from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 
 RandomState: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 
@@ -25,3 +26,9 @@ def derive_seed(*parts: object) -> int:
     """A seed for one purpose, from another seed and from values that name the purpose."""
     digest = hashlib.blake2b(repr(parts).encode(), digest_size=4).digest()
     return int.from_bytes(digest) >> 1
+
+
+def hash_units(numbers: np.ndarray, seed: int) -> np.ndarray:
+    """A uniform draw between 0 and 1 for each row or group, given its number."""
+    keys = numbers.astype(np.uint64) + np.uint64(seed << 32)
+    return pd.util.hash_array(keys) / 2.0**64

@@ -8,7 +8,7 @@ from itertools import product
 
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dasksemble._core.filters import RowFilter
+from dasksemble._core.filters import ALL_ROWS, RowFilter
 from dasksemble._execution.graph import Key, refs, refs_by_name
 from dasksemble._graph.dispatch import Dispatcher
 from dasksemble._learners.requests import FitRequest
@@ -35,7 +35,7 @@ class Builder:
         """Subsemble on one training set. Its final models predict `tests`, and may be kept."""
         folds = plan.folds[training_set]
         final_filter = plan.final_training_set(training_set)
-        for model in plan.models:
+        for model in plan.models_to_fit:
             out_of_bag = []
             for fold in folds:
                 if model.risk_basis == "out-of-bag":
@@ -61,6 +61,7 @@ class Builder:
         out_of_bag: Sequence[RowFilter] = (),
     ) -> None:
         """Note a fit. If the model is needed on these rows already, that fit does this work too."""
+        tests = [self.row_tasks.narrow_test(test, model.subset.predicts) for test in tests]
         earlier = self._requests[model].get(train)
         if earlier is not None:
             fold_name = earlier.fold_name
@@ -80,12 +81,13 @@ class Builder:
             keep_model=keep,
             clip_range=plan.clip_range,
             may_fail=plan.may_fail,
+            may_be_empty=model.subset.predicts != ALL_ROWS,
         )
 
     def add_tasks(self, plan: Plan) -> None:
         """Add the tasks for all that has been requested of a plan."""
         work = {}
-        for model in plan.models:
+        for model in plan.models_to_fit:
             requests = list(self._requests[model].values())
             if model.nested is None:
                 work[model] = requests
@@ -110,13 +112,14 @@ class Builder:
         row_tasks, key_of = self.row_tasks, self.dispatcher.key_of
         folds = plan.folds[training_set]
         trains = [plan.final_training_set(training_set), *(fold.train for fold in folds)]
-        fits = [key_of[fit] for fit in product(plan.models, trains) if fit in key_of]
+        fits = [key_of[fit] for fit in product(plan.models_to_fit, trains) if fit in key_of]
 
         # Features go to the metalearner only to be passed through, or to route new rows to leaves.
         of_level_one = row_tasks.test if plan.ensemble.passthrough else row_tasks.targets
         of_new_rows = row_tasks.test if plan.tree is not None else of_level_one
         test_sets = {fold.test: of_level_one(fold.test) for fold in folds}
         test_sets |= {test: of_new_rows(test) for test in tests}
+        has_regions = any(model.parts for model in plan.models)
         return Task(
             None,
             EnsembleResults,
@@ -125,6 +128,8 @@ class Builder:
             settings=self.dispatcher.settings,
             schema=row_tasks.census.schema,
             y_ranges=TaskRef(self._y_ranges[plan]) if plan in self._y_ranges else None,
+            mean_targets=TaskRef(row_tasks.mean_targets(trains)) if has_regions else None,
+            tests=DataNode(None, list(tests)),
             task_results=refs(dict.fromkeys(fits)),
             test_sets=refs_by_name(test_sets),
         )

@@ -113,6 +113,12 @@ def _column_digests(labels: Labels) -> dict[str, str]:
     """What each label column means, whatever other columns a longer library adds."""
     columns = {name: digest(codes) for name, codes in labels.listed.items()}
     columns |= {name: digest(tuple(sample)) for name, sample in labels.hashed.items()}
+    for name, column in labels.views.items():
+        view = column.view
+        cuts = view.axis, view.threshold, view.children, view.region
+        columns[name] = digest(
+            [vars(axis) for axis in view.axes], cuts, column.n_parts, column.seed
+        )
     for each in labels.round_robins:
         folds = each.n_folds if each.holdout_share is None else each.holdout_share
         meaning = digest(each.seed, each.n_subsets, folds, each.splits_groups)

@@ -13,8 +13,8 @@ import numpy as np
 from dask.task_spec import DataNode, TaskRef
 
 from dasksemble._core.arrays import positions_by_code, slices
-from dasksemble._core.filters import ALL_ROWS, RowFilter
-from dasksemble._core.outcomes import widest
+from dasksemble._core.filters import ALL_ROWS, RowFilter, all_of
+from dasksemble._core.outcomes import Outcome, widest
 from dasksemble._core.rows import Rows
 from dasksemble._core.types import Bounds
 from dasksemble._data.census import PARTITION, needs_all_features
@@ -52,6 +52,7 @@ class RowTasks(ABC):
         self._by_code: dict[str | None, list[Key]] = {}
         self._unions: dict[Subset, Key] = {}
         self._tests: dict[RowFilter, Key] = {}
+        self._narrowed_tests: dict[RowFilter, Key] = {}
         self._targets: dict[RowFilter, Key] = {}
 
     @property
@@ -77,9 +78,21 @@ class RowTasks(ABC):
 
     def test(self, test: RowFilter) -> Key:
         """The rows, from all subsets, that pass a filter. Together they must fit one task."""
+        if test in self._narrowed_tests:
+            return self._narrowed_tests[test]
         if test not in self._tests:
             self._tests[test] = self._add_test(test)
         return self._tests[test]
+
+    def narrow_test(self, test: RowFilter, region: RowFilter) -> RowFilter:
+        """The filter for a test set's rows in one region. They are cut from that test set."""
+        narrowed = all_of(test, region)
+        if narrowed != test and narrowed not in self._narrowed_tests:
+            whole = TaskRef(self.test(test))
+            self._narrowed_tests[narrowed] = self.graph.add(
+                "region_rows", Rows.where, whole, region
+            )
+        return narrowed
 
     def targets(self, test: RowFilter) -> Key:
         """The same rows as `test`, without their features."""
@@ -100,6 +113,15 @@ class RowTasks(ABC):
         shared = TaskRef(self.graph.constant("filters", list(filters)))
         by_chunk = [self.graph.add("range", _y_ranges, key, shared) for key in self._y_sources()]
         return self.graph.add("range", _merge_y_ranges, refs(by_chunk))
+
+    def mean_targets(self, filters: Sequence[RowFilter]) -> Key:
+        """A dict of the best constant prediction for the rows of each filter."""
+        shared = TaskRef(self.graph.constant("filters", list(filters)))
+        outcome = self.graph.shared("outcome", self.census.outcome)
+        sums = [
+            self.graph.add("mean", _target_sums, key, shared, outcome) for key in self._y_sources()
+        ]
+        return self.graph.add("mean", _mean_targets, refs(sums))
 
     def finish(self) -> Graph:
         """The graph, once every subset and test set has been asked for."""
@@ -281,3 +303,22 @@ def _y_ranges(rows: Rows, filters: Sequence[RowFilter]) -> _Ranges:
 
 def _merge_y_ranges(by_chunk: Sequence[_Ranges]) -> _Ranges:
     return {rows: widest(ranges[rows] for ranges in by_chunk) for rows in by_chunk[0]}
+
+
+_Sums: TypeAlias = dict[RowFilter, tuple[np.ndarray, float]]  # of weighted targets, and of weights
+
+
+def _target_sums(rows: Rows, filters: Sequence[RowFilter], outcome: Outcome) -> _Sums:
+    sums = {}
+    for row_filter in filters:
+        weight = np.where(rows.matches(row_filter), rows.weight_or_ones, 0)
+        sums[row_filter] = outcome.weighted_sum(rows.y, weight), weight.sum()
+    return sums
+
+
+def _mean_targets(by_chunk: Sequence[_Sums]) -> dict[RowFilter, np.ndarray]:
+    means = {}
+    for row_filter in by_chunk[0]:
+        targets, weights = zip(*(sums[row_filter] for sums in by_chunk), strict=True)
+        means[row_filter] = np.asarray(np.sum(targets, axis=0) / (sum(weights) or 1))
+    return means

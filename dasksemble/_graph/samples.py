@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from dasksemble._core.columns.reading import Reading
 from dasksemble._core.filters import RowFilter, only
 from dasksemble._core.rows import Rows
@@ -16,7 +18,9 @@ from dasksemble._graph.row_tasks import MemoryRowTasks, open_row_tasks
 from dasksemble._planning.labels import HashedSample, Labels
 from dasksemble._planning.parameters import Strategies
 from dasksemble._planning.plan import Nesting
+from dasksemble._planning.region_subsets import RegionSubsets
 from dasksemble._planning.subsets import LearnedSubsets, LearningInputs
+from dasksemble._planning.views import ViewColumn
 
 
 def gather_rows(table: Table, labels: Labels, rows: RowFilter, keep_features: bool) -> Rows:
@@ -35,20 +39,25 @@ def learn_subsets(
     readings: Mapping[Hashable, Reading],
     seed: int,
 ) -> Labels:
-    """Learn any subsets that come from a model, and count the rows again by those.
+    """Learn any subsets that come from a model, and count the rows again by any but regions.
 
     Returns the label columns that planning starts from.
     """
     assigners: dict[str, SubsetAssigner] = {}
     seen_samples: dict[str, HashedSample] = {}
+    views: dict[str, ViewColumn] = {}
     for path, (strategy, _) in strategies.items():
-        if not isinstance(strategy, LearnedSubsets):
-            continue
         nesting = Nesting(seed, path)
         sample_column = nesting.column("learning_sample")
+        if isinstance(strategy, RegionSubsets):
+            to_cut, seen_samples[sample_column] = strategy.samples(census, nesting)
+            rows = _weighted_if_seen(_gather(table, census, to_cut), seen_samples[sample_column])
+            views |= strategy.learn(rows, census, readings, nesting)
+        if not isinstance(strategy, LearnedSubsets):
+            continue
         sample = HashedSample(nesting.seed_for("subsets"), strategy.sample_share(census))
         inputs = LearningInputs(
-            sample=_gather_sample(table, census, sample_column, sample),
+            sample=_require_rows(_gather(table, census, sample), census),
             census=census,
             readings=readings,
             column=nesting.column(strategy.COLUMN),
@@ -62,13 +71,20 @@ def learn_subsets(
         stratifier = replace(census.stratifier, assigners=assigners, schema=census.schema)
         recount = take_census(table, stratifier, census.covers_all_features)
         census = replace(recount, schema=census.schema)
-    return Labels(census, hashed=seen_samples)
+    return Labels(census, hashed=seen_samples, views=views)
 
 
-def _gather_sample(table: Table, census: Census, column: str, sample: HashedSample) -> Rows:
-    rows = gather_rows(
-        table, Labels(census, hashed={column: sample}), only(column, 1), keep_features=True
-    )
+def _gather(table: Table, census: Census, sample: HashedSample) -> Rows:
+    labels = Labels(census, hashed={"sample": sample})
+    return gather_rows(table, labels, only("sample", 1), keep_features=True)
+
+
+def _weighted_if_seen(rows: Rows, seen: HashedSample) -> Rows:
+    weight = np.where(seen.codes(rows.columns), rows.weight_or_ones, 0)
+    return Rows(rows.X, rows.columns | {"sample_weight": weight})
+
+
+def _require_rows(rows: Rows, census: Census) -> Rows:
     if not len(rows):
         raise ValueError(
             f"There is too little data to learn subsets from (n_samples={census.n_rows})."

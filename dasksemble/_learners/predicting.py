@@ -14,6 +14,7 @@ from dasksemble._learners.kernels import LINEAR, TREE_KERNELS
 from dasksemble._learners.kernels.linear import linear_scores
 from dasksemble._learners.kernels.protocol import find_kernel
 from dasksemble._learners.tree_predictor import TreePredictor, unwrap
+from dasksemble.regions import RegionalModel
 
 _MODELS_PER_PRODUCT = 64
 
@@ -67,7 +68,23 @@ class ModelGroup:
 
 
 def _predictor(model: Model, outcome: Outcome) -> Callable[[Features | DeferredRows], np.ndarray]:
+    if isinstance(model.estimator, RegionalModel):
+        return _regional_predictor(model.estimator, outcome)
     kernel = find_kernel(TREE_KERNELS, unwrap(model.estimator).model)
     if kernel is not None:
         return TreePredictor(model, outcome, kernel)
     return lambda X: model.predict(X.copy(), outcome)  # a learner may overwrite its input
+
+
+def _regional_predictor(
+    regional: RegionalModel, outcome: Outcome
+) -> Callable[[Features | DeferredRows], np.ndarray]:
+    groups = [ModelGroup(regional.models_of(j), outcome) for j in range(regional.view.n_regions)]
+
+    def predict_region(region: int, rows: Features) -> list[np.ndarray]:
+        return list(groups[region].predict(rows).swapaxes(0, 1))
+
+    def predict(X: Features | DeferredRows) -> np.ndarray:
+        return regional.predict_with(predict_region, X.copy() if isinstance(X, DeferredRows) else X)
+
+    return predict

@@ -64,6 +64,7 @@ class FitRequest:
     keep_model : whether the model is wanted, or only its predictions.
     clip_range : the range that predictions are clipped to, if any.
     may_fail : whether an error is recorded in the result, not raised.
+    may_be_empty : whether, with no rows to train on, the result is empty and not an error.
     """
 
     model_name: str
@@ -78,6 +79,7 @@ class FitRequest:
     keep_model: bool = False
     clip_range: Bounds | None
     may_fail: bool
+    may_be_empty: bool = False
 
     @property
     def key(self) -> FitKey:

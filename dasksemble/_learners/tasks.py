@@ -57,7 +57,7 @@ def fit_and_predict(
             result = _fit_one(estimator, request, subset.where(request.train), tests, settings)
             results[request.key] = result
             # The same parameters need checking once. Leaving the context undoes this.
-            set_config(skip_parameter_validation=result.error is None)
+            set_config(skip_parameter_validation=result.error is None and result.n_rows > 0)
     return results
 
 
@@ -153,6 +153,8 @@ def fit_after_prefix(
 def _fit_one(
     learner: Estimator, request: FitRequest, rows: Rows, tests: TestSets, settings: FitSettings
 ) -> FitResult:
+    if request.may_be_empty and not rows.weight_or_ones.any():
+        return FitResult()
     outcome = settings.outcome.within(request.clip_range)
     result = FitResult(n_rows=len(rows))
     with attempt(request, result):

@@ -93,6 +93,7 @@ class Labeller:
         census = labels.census
         self.round_robins = labels.of_rows
         self.hashed = labels.hashed
+        self.views = labels.views
         self.stratifier = census.stratifier
         self.fingerprinter = census.fingerprinter
         self.schema = census.schema
@@ -113,10 +114,13 @@ class Labeller:
         columns |= position.listed
         columns |= self.stratifier.outcome_type.numbers_in(rows.columns)
         columns["row"] = np.arange(position.first_row, position.first_row + len(rows))
-        units = columns.get("groups", columns["row"])
-        columns |= {name: sample.codes(units) for name, sample in self.hashed.items()}
+        columns |= {name: sample.codes(columns) for name, sample in self.hashed.items()}
         columns |= _deal_rows(self.round_robins, stratum_cells, position.spans)
-        return Rows(self.schema.conform(rows.X) if self.keep_features else None, columns)
+        if not self.keep_features:
+            return Rows(None, columns)
+        X = self.schema.conform(rows.X)
+        columns |= {name: view.codes(X, columns["row"]) for name, view in self.views.items()}
+        return Rows(X, columns)
 
     def _cells(self, rows: Rows, position: ChunkPosition) -> tuple[np.ndarray, np.ndarray | None]:
         """Each row's cell in the census's tallies of this chunk: of strata, and of groups."""

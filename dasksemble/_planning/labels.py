@@ -12,13 +12,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from dasksemble._core.arrays import compact
 from dasksemble._core.filters import RowFilter, all_of, only
+from dasksemble._core.seeds import hash_units
 from dasksemble._core.tally import CrossTable
 from dasksemble._core.types import Columns
 from dasksemble._data.census import Census
+from dasksemble._planning.views import ViewColumn
 
 _PHASE = 0.5**0.5  # irrational, so that rounding never decides whether a row is held out
 _EXAMPLES_PER_STRATUM = 64
@@ -85,9 +86,18 @@ class HashedSample(NamedTuple):
     seed: int
     share: float
 
-    def codes(self, units: np.ndarray) -> np.ndarray:
-        keys = units.astype(np.uint64) + np.uint64(self.seed << 32)
-        return (pd.util.hash_array(keys) / 2.0**64 < self.share).view(np.uint8)
+    def codes(self, columns: Columns) -> np.ndarray:
+        return self._codes_of(columns.get("groups", columns["row"]))
+
+    def _codes_of(self, numbers: np.ndarray) -> np.ndarray:
+        return (hash_units(numbers, self.seed) < self.share).view(np.uint8)
+
+
+class HashedRowSample(HashedSample):
+    """The same for a share of the rows, whatever their groups."""
+
+    def codes(self, columns: Columns) -> np.ndarray:
+        return self._codes_of(columns["row"])
 
 
 @dataclass(frozen=True)
@@ -98,12 +108,14 @@ class Labels:
     ----------
     listed : columns that hold one code for each row of the table, as from a splitter.
     hashed : samples from whose y subsets were learned.
+    views : columns that hold each row's region.
     """
 
     census: Census
     round_robins: tuple[RoundRobin, ...] = ()
     listed: Columns = field(default_factory=dict)
     hashed: Mapping[str, HashedSample] = field(default_factory=dict)
+    views: Mapping[str, ViewColumn] = field(default_factory=dict)
 
     def plus(self, *round_robins: RoundRobin, listed: Columns | None = None) -> Labels:
         """These labels, and some more."""
@@ -129,6 +141,7 @@ class Labels:
         sizes = {name: len(levels) for name, levels in self.census.strata.levels.items()}
         for round_robin in self.round_robins:
             sizes |= round_robin.n_codes
+        sizes |= {name: view.n_codes for name, view in self.views.items()}
         return sizes | {name: int(codes.max()) + 1 for name, codes in self.listed.items()}
 
     @property

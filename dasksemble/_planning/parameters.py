@@ -5,18 +5,30 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
+from dasksemble._core import limits
 from dasksemble._core.checks import is_count, is_option, require
 from dasksemble._core.ensemble import Ensemble, Subsemble
 from dasksemble._core.outcomes import Outcome, outcome_type_of
-from dasksemble._core.types import Argument, NamedEstimator
+from dasksemble._core.types import Argument, Estimator, NamedEstimator
 from dasksemble._learners.naming import named_learners
 from dasksemble._learners.validity import check_final_estimator, check_is_estimator
-from dasksemble._planning.subsets import GivenSubsets, SubsetStrategy, subset_strategy
+from dasksemble._planning.region_subsets import RegionSubsets
+from dasksemble._planning.subsets import (
+    Clustered,
+    GivenSubsets,
+    NoSubsets,
+    Partitions,
+    RandomSubsets,
+    Resolutions,
+    SubsetStrategy,
+    Supervised,
+)
 from dasksemble._planning.validation import GivenFolds, ValidationStrategy, validation_strategy
+from dasksemble.regions import Regions
 
 _CHOICES = {
     "assignment": ("crossprod", "divisor"),
@@ -64,6 +76,35 @@ def ensembles_in_graph(ensemble: Ensemble, path: str = "") -> Iterator[tuple[str
         for name, learner in named_learners(ensemble.estimators):
             if isinstance(learner, Ensemble):
                 yield from ensembles_in_graph(learner, f"{path}{name}/")
+
+
+def subset_strategy(ensemble: Ensemble) -> SubsetStrategy:
+    """Refuses a ``subsets`` parameter that is not valid."""
+    if not isinstance(ensemble, Subsemble):
+        return NoSubsets()
+    subsets = ensemble.subsets
+    by_name = {"auto": RandomSubsets(), "partitions": Partitions(), "supervised": Supervised()}
+    if isinstance(subsets, str) and subsets in by_name:
+        return by_name[subsets]
+    if _is_clusterer(subsets):
+        return Clustered(subsets)
+
+    entries = list(subsets) if isinstance(subsets, tuple | list) else [subsets]
+    regions = [entry for entry in entries if isinstance(entry, Regions)]
+    counts = [int(entry) for entry in entries if is_count(entry)]
+    n_distinct = len(set(counts)) + len({repr(each.n) for each in regions})
+    names = ", ".join(f'"{name}"' for name in by_name)
+    kinds = f"{names}, a positive int, Regions, a tuple of distinct ones or a clusterer"
+    require(0 < n_distinct == len(entries), "subsets", subsets, kinds)
+    limits.check(sum(counts), limits.SUBSETS, "subsets", "Ask for fewer.")
+    if regions:
+        return RegionSubsets(regions, Resolutions(counts) if counts else None)
+    return Resolutions(counts) if isinstance(subsets, tuple | list) else RandomSubsets(counts[0])
+
+
+def _is_clusterer(value: object) -> TypeGuard[Estimator]:
+    can_label = hasattr(value, "fit_predict") or hasattr(value, "predict")
+    return can_label and hasattr(value, "get_params")
 
 
 def _check_parameters(ensemble: Ensemble) -> None:

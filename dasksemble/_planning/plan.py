@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from dasksemble._core.columns.reading import Reading
 from dasksemble._core.ensemble import Ensemble
@@ -12,6 +13,7 @@ from dasksemble._core.seeds import derive_seed
 from dasksemble._core.state import RiskBasis
 from dasksemble._core.types import Bounds, Estimator
 from dasksemble._planning.subset_tree import SubsetTree
+from dasksemble._planning.views import ViewColumn
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,17 @@ class Subset:
     ----------
     label : what users see. None in a Super Learner.
     n_rows : in the whole table, and on average if the subset is random.
+    predicts : the rows that its models predict. In a region, those are the region's own.
+    view, parts : a view counts as one subset, whose parts are the subsets in its regions.
     """
 
     label: Hashable
     n_rows: float
     column: str | None = None
     codes: tuple[int, ...] = (0,)
+    predicts: RowFilter = ALL_ROWS
+    view: ViewColumn | None = None
+    parts: tuple[Subset, ...] = ()
 
     @property
     def filter(self) -> RowFilter:
@@ -48,6 +55,7 @@ class PlannedModel:
     Attributes
     ----------
     nested : if the learner is an ensemble whose fits join this graph, its plan.
+    parts : on a view, the models that are fitted in its place; one for each of the subset's parts.
     """
 
     name: str
@@ -57,6 +65,7 @@ class PlannedModel:
     seed: int
     risk_basis: RiskBasis
     nested: Plan | None = None
+    parts: Sequence[PlannedModel] = ()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -95,6 +104,10 @@ class Plan:
     is_built_in: bool
     readings: Mapping[Hashable, Reading]
 
+    @cached_property
+    def models_to_fit(self) -> list[PlannedModel]:
+        return [part for model in self.models for part in model.parts or [model]]
+
     def final_training_set(self, training_set: RowFilter) -> RowFilter:
         """The rows that the final models train on, when the plan is fitted on this training set."""
         return all_of(training_set, self.final_filter)
@@ -126,3 +139,8 @@ class Nesting:
 
     def seed_for(self, purpose: str) -> int:
         return derive_seed(self.seed, self.path, purpose)
+
+
+def smallest_parts(subsets: Sequence[Subset]) -> list[Subset]:
+    """The subsets that learners are fitted on: for a view, those in its regions."""
+    return [part for subset in subsets for part in subset.parts or [subset]]

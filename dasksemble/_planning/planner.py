@@ -23,7 +23,7 @@ from dasksemble._learners.validity import check_can_stack
 from dasksemble._planning.labels import Labels
 from dasksemble._planning.learners import assign_subsets, choose_learners
 from dasksemble._planning.parameters import Strategies
-from dasksemble._planning.plan import Fold, Nesting, Plan, PlannedModel, Subset
+from dasksemble._planning.plan import Fold, Nesting, Plan, PlannedModel, Subset, smallest_parts
 from dasksemble._planning.validation import FoldInputs, Folds, make_folds
 
 _LEAST_OUT_OF_BAG_ROWS = 50
@@ -70,8 +70,9 @@ def plan_ensemble(
     census, strategies = facts.census, facts.strategies[nesting.path]
 
     # The models: each is a learner on a subset.
-    layout = strategies.subsets.layout(census, nesting)
-    rows_per_subset = np.median([subset.n_rows for subset in layout.subsets]) * nesting.table_share
+    layout = strategies.subsets.layout(labels, nesting)
+    sizes = [subset.n_rows for subset in smallest_parts(layout.subsets)]
+    rows_per_subset = np.median(sizes) * nesting.table_share
     learners = choose_learners(ensemble, census, rows_per_subset, facts.readings)
     pairs = assign_subsets(ensemble, learners, layout.subsets)
     check_can_stack(ensemble.final_estimator, census.outcome, len(pairs), census.is_weighted)
@@ -171,13 +172,17 @@ def _planned_model(
         risk_basis = "unverified"
     elif bags_will_do and has_out_of_bag(learner):
         risk_basis = "out-of-bag"
+    parts = [_planned_model(named_learner, part, folds, census, nesting) for part in subset.parts]
+    # The regions of all views have the same codes.
+    identity = (subset.column, subset.codes) if subset.predicts else subset.codes
     return PlannedModel(
         name=name if subset.label is None else f"{name}[{subset.label}]",
         learner_name=name,
         learner=learner,
         subset=subset,
-        seed=derive_seed(nesting.seed, subset.codes),
+        seed=derive_seed(nesting.seed, identity),
         risk_basis=risk_basis,
+        parts=parts,
     )
 
 

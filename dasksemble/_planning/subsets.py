@@ -1,23 +1,21 @@
-"""One strategy for each kind of subsets. `subset_strategy` picks it from the parameter."""
+"""One strategy for each kind of subsets. `parameters.subset_strategy` picks it."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeGuard, cast
+from typing import cast
 
 from dasksemble._core import limits
-from dasksemble._core.checks import is_count, require
 from dasksemble._core.columns.reading import Reading
-from dasksemble._core.ensemble import Ensemble, Subsemble
 from dasksemble._core.rows import Rows
 from dasksemble._core.seeds import derive_seed
 from dasksemble._core.types import Estimator, LazyCollection
 from dasksemble._data.census import PARTITION, Census, SubsetAssigner
 from dasksemble._learners.seeding import seeded
 from dasksemble._planning.clusters import learn_clusters
-from dasksemble._planning.labels import RoundRobin
+from dasksemble._planning.labels import Labels, RoundRobin
 from dasksemble._planning.plan import Nesting, Subset
 from dasksemble._planning.subset_tree import SubsetTree, learn_tree
 from dasksemble.encoding import TableEncoder
@@ -52,45 +50,19 @@ class SubsetStrategy(ABC):
     takes_passthrough = True
 
     @abstractmethod
-    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
+    def layout(self, labels: Labels, nesting: Nesting) -> SubsetLayout:
         """The subsets of one ensemble, and the round robin that deals out any random ones."""
 
 
-def subset_strategy(ensemble: Ensemble) -> SubsetStrategy:
-    """Refuses a ``subsets`` parameter that is not valid."""
-    if not isinstance(ensemble, Subsemble):
-        return NoSubsets()
-    subsets = ensemble.subsets
-    by_name = {"auto": RandomSubsets(), "partitions": Partitions(), "supervised": Supervised()}
-    if isinstance(subsets, str) and subsets in by_name:
-        return by_name[subsets]
-    if _is_clusterer(subsets):
-        return Clustered(subsets)
-
-    counts = list(subsets) if isinstance(subsets, tuple | list) else [subsets]
-    sizes = [int(count) for count in counts if is_count(count)]
-    is_valid = bool(sizes) and len(set(sizes)) == len(counts)
-    names = ", ".join(f'"{name}"' for name in by_name)
-    kinds = f"{names}, a positive int, a tuple of distinct ones or a clusterer"
-    require(is_valid, "subsets", subsets, kinds)
-    limits.check(sum(sizes), limits.SUBSETS, "subsets", "Ask for fewer.")
-    return Resolutions(sizes) if isinstance(subsets, tuple | list) else RandomSubsets(sizes[0])
-
-
-def _is_clusterer(value: object) -> TypeGuard[Estimator]:
-    can_label = hasattr(value, "fit_predict") or hasattr(value, "predict")
-    return can_label and hasattr(value, "get_params")
-
-
-def _no_random_subsets(nesting: Nesting) -> RoundRobin:
+def no_random_subsets(nesting: Nesting) -> RoundRobin:
     return RoundRobin(nesting.seed_for("blocks"))
 
 
 class NoSubsets(SubsetStrategy):
     """A Super Learner fits each learner on all rows."""
 
-    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
-        return SubsetLayout([Subset(None, census.n_rows)], _no_random_subsets(nesting))
+    def layout(self, labels: Labels, nesting: Nesting) -> SubsetLayout:
+        return SubsetLayout([Subset(None, labels.census.n_rows)], no_random_subsets(nesting))
 
 
 @dataclass(frozen=True)
@@ -99,7 +71,8 @@ class RandomSubsets(SubsetStrategy):
 
     n_subsets: int | None = None
 
-    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
+    def layout(self, labels: Labels, nesting: Nesting) -> SubsetLayout:
+        census = labels.census
         n_subsets = self.n_subsets or self._automatic(census, nesting.table_share)
         column = nesting.column("random_subset") if n_subsets > 1 else None
         subsets = [Subset(j, census.n_rows / n_subsets, column, (j,)) for j in range(n_subsets)]
@@ -118,7 +91,8 @@ class Resolutions(SubsetStrategy):
 
     counts: Sequence[int]
 
-    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
+    def layout(self, labels: Labels, nesting: Nesting) -> SubsetLayout:
+        census = labels.census
         seed, finest = nesting.seed_for("blocks"), max(self.counts)
         columns = {J: nesting.column(f"random_subset_{J}") for J in self.counts}
         subsets = [
@@ -138,8 +112,8 @@ class Resolutions(SubsetStrategy):
 class GivenSubsets(SubsetStrategy):
     """The labels in ``fit(..., subset=)``."""
 
-    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
-        return SubsetLayout(_one_per_label(census, "subset"), _no_random_subsets(nesting))
+    def layout(self, labels: Labels, nesting: Nesting) -> SubsetLayout:
+        return SubsetLayout(_one_per_label(labels.census, "subset"), no_random_subsets(nesting))
 
 
 class Partitions(SubsetStrategy):
@@ -147,8 +121,8 @@ class Partitions(SubsetStrategy):
 
     by_partition = True
 
-    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
-        return SubsetLayout(_one_per_label(census, PARTITION), _no_random_subsets(nesting))
+    def layout(self, labels: Labels, nesting: Nesting) -> SubsetLayout:
+        return SubsetLayout(_one_per_label(labels.census, PARTITION), no_random_subsets(nesting))
 
 
 def _one_per_label(census: Census, column: str) -> list[Subset]:
@@ -184,7 +158,7 @@ class LearnedSubsets(SubsetStrategy):
 
     @abstractmethod
     def sample_share(self, census: Census) -> float:
-        """The share of the units to learn from. `_share_for` gives that of a number of rows."""
+        """The share of the units to learn from. `share_for` gives that of a number of rows."""
 
     @abstractmethod
     def learn(self, inputs: LearningInputs) -> SubsetAssigner:
@@ -194,12 +168,12 @@ class LearnedSubsets(SubsetStrategy):
         in two folds.
         """
 
-    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
-        subsets = _one_per_label(census, nesting.column(self.COLUMN))
-        return SubsetLayout(subsets, _no_random_subsets(nesting))
+    def layout(self, labels: Labels, nesting: Nesting) -> SubsetLayout:
+        subsets = _one_per_label(labels.census, nesting.column(self.COLUMN))
+        return SubsetLayout(subsets, no_random_subsets(nesting))
 
 
-def _share_for(n_rows: int, census: Census) -> float:
+def share_for(n_rows: int, census: Census) -> float:
     """The share that has this many rows, or as many as a subset may have."""
     return min(n_rows, limits.SUBSET_VALUES // census.row_values) / census.n_rows
 
@@ -211,7 +185,7 @@ class Clustered(LearnedSubsets):
     def sample_share(self, census: Census) -> float:
         # Clusterers that can't label new rows are those whose cost is quadratic.
         n_rows = _SAMPLE_ROWS if hasattr(self.clusterer, "predict") else _QUADRATIC_SAMPLE_ROWS
-        return min(_share_for(n_rows, census), 1)
+        return min(share_for(n_rows, census), 1)
 
     def learn(self, inputs: LearningInputs) -> SubsetAssigner:
         clusterer = seeded(self.clusterer, inputs.seed, "subsets")
@@ -226,7 +200,7 @@ class Supervised(LearnedSubsets):
     takes_passthrough = False
 
     def sample_share(self, census: Census) -> float:
-        return min(_share_for(_SAMPLE_ROWS, census), 0.25)
+        return min(share_for(_SAMPLE_ROWS, census), 0.25)
 
     def learn(self, inputs: LearningInputs) -> SubsetAssigner:
         census = inputs.census
@@ -239,8 +213,8 @@ class Supervised(LearnedSubsets):
             seed=inputs.seed,
         )
 
-    def layout(self, census: Census, nesting: Nesting) -> SubsetLayout:
-        column = nesting.column(self.COLUMN)
+    def layout(self, labels: Labels, nesting: Nesting) -> SubsetLayout:
+        census, column = labels.census, nesting.column(self.COLUMN)
         tree = cast(SubsetTree, census.stratifier.assigners[column])
         subset_of_leaf = {subset.label: subset for subset in _one_per_label(census, column)}
         subsets = []
@@ -248,4 +222,4 @@ class Supervised(LearnedSubsets):
             leaves = [subset_of_leaf[leaf] for leaf in tree.leaves_below[node]]
             codes = tuple(sorted(code for leaf in leaves for code in leaf.codes))
             subsets.append(Subset(node, sum(leaf.n_rows for leaf in leaves), column, codes))
-        return SubsetLayout(subsets, _no_random_subsets(nesting), tree=tree)
+        return SubsetLayout(subsets, no_random_subsets(nesting), tree=tree)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import weakref
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 from sklearn.pipeline import Pipeline
@@ -14,6 +15,7 @@ from dasksemble._core.state import FittedState
 from dasksemble._core.types import Estimator
 from dasksemble._learners.inspection import FORESTS
 from dasksemble._prediction.predictor import Predictor
+from dasksemble.regions import RegionalModel
 from dasksemble.scaling import Scaled
 
 _COEFFICIENTS = ("coef_", "intercept_", "weights_")
@@ -41,6 +43,9 @@ class _Snapshot:
             self.objects.extend([tree.tree_ for tree in estimator.estimators_])
         elif isinstance(estimator, Scaled):
             self._add(estimator.estimator)
+        elif isinstance(estimator, RegionalModel):
+            for inner in chain.from_iterable(estimator.estimators):
+                self._add(inner)
         elif isinstance(estimator, Pipeline):
             for _, step in estimator.steps:
                 self._add(step)

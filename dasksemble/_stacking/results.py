@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from dasksemble._core.schema import Schema
 from dasksemble._core.types import Bounds
 from dasksemble._learners.requests import FitResult, FitResults, FitSettings, TestSets
 from dasksemble._planning.plan import Fold, Plan, PlannedModel
+from dasksemble._stacking.regional import RegionalFits
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class EnsembleResults:
     Attributes
     ----------
     y_ranges : with ``clip=True``, the range of y in each of the plan's training sets.
+    mean_targets : with regions, the best constant prediction in the training set of each fit.
+    tests : the rows other than the folds' that the final models have predicted.
     task_results : what the fit tasks returned. They may hold other training sets' fits too.
     test_sets : the rows of each fold, and any other rows that the final models have predicted.
         They have features only if the metalearner needs them.
@@ -34,12 +38,30 @@ class EnsembleResults:
     settings: FitSettings
     schema: Schema
     y_ranges: Mapping[RowFilter, Bounds | None] | None
+    mean_targets: Mapping[RowFilter, np.ndarray] | None
+    tests: Sequence[RowFilter]
     task_results: Sequence[FitResults]
     test_sets: TestSets
 
     @cached_property
     def _results(self) -> FitResults:
-        return {key: result for task in self.task_results for key, result in task.items()}
+        """Those of the tasks, and for each model on a view, those of its parts joined."""
+        results = {key: result for task in self.task_results for key, result in task.items()}
+        if self.mean_targets is None:
+            return results
+        tests_of = {self._final_filter: list(self.tests)}
+        for fold in self.folds:
+            tests_of.setdefault(fold.train, []).append(fold.test)
+        for model, (train, tests) in product(self.plan.models, tests_of.items()):
+            if model.parts:
+                fits = [results[part.name, train] for part in model.parts]
+                regional = RegionalFits(
+                    model, fits, self.mean_targets[train], self.settings.outcome
+                )
+                results[model.name, train] = regional.joined(
+                    {test: self.test_sets[test] for test in tests}
+                )
+        return results
 
     @cached_property
     def _final_filter(self) -> RowFilter:

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import widest
-from dasksemble._core.state import FittedState, ModelRecord
+from dasksemble._core.rows import Rows
+from dasksemble._core.state import FittedState, LevelOne, ModelRecord
+from dasksemble._core.types import Estimator
 from dasksemble._learners.requests import FitRequest, FitResult, FitResults, attempt, require_finite
-from dasksemble._planning.plan import PlannedModel
+from dasksemble._planning.plan import PlannedModel, smallest_parts
 from dasksemble._stacking.level_one import assemble_level_one, count_blocks, held_out_rows
 from dasksemble._stacking.metalearner import combine, fit_metalearner
 from dasksemble._stacking.passthrough import plain_names, with_features
+from dasksemble._stacking.regional import with_risks
 from dasksemble._stacking.results import EnsembleResults
 from dasksemble._stacking.subtrees import best_subtree, fit_leafwise, with_leaves
+from dasksemble.regions import RegionalModel
 
 
 def fit_stack(results: EnsembleResults) -> FittedState:
@@ -52,14 +57,30 @@ def fit_stack(results: EnsembleResults) -> FittedState:
     return FittedState(
         schema=results.schema,
         level_one=level_one,
-        estimators=[fit.model.estimator for fit in final_fits if fit.model is not None],
+        estimators=_final_estimators(models, final_fits, level_one, held_out.rows),
         metalearner=metalearner,
         passthrough_names=passthrough_names,
-        blocks=count_blocks(subsets, results.folds, held_out),
+        blocks=count_blocks(smallest_parts(subsets), results.folds, held_out),
         column_kinds={name: each["kind"] for name, each in plan.readings.items()},
         column_notes={name: each["note"] for name, each in plan.readings.items() if "note" in each},
         errors=errors + [error for fit in final_fits for error in fit.dropped],
     )
+
+
+def _final_estimators(
+    models: Sequence[PlannedModel], fits: Sequence[FitResult], level_one: LevelOne, rows: Rows
+) -> list[Estimator]:
+    """Those that were kept. `rows` are the labelled rows of level one."""
+    estimators = []
+    for number, (model, fit) in enumerate(zip(models, fits, strict=True)):
+        if fit.model is None:
+            continue
+        estimator = fit.model.estimator
+        if isinstance(estimator, RegionalModel):
+            predictions = level_one.rows_by_model.X[:, number]
+            estimator = cast(Estimator, with_risks(estimator, model, predictions, rows))
+        estimators.append(estimator)
+    return estimators
 
 
 def _working_models(results: EnsembleResults) -> tuple[list[PlannedModel], list[str]]:

@@ -14,6 +14,7 @@ from dasksemble._core.columns.kinds import FEW_LEVELS
 from dasksemble._core.types import Bounds
 
 WORD = r"\w+"
+DATE_PARTS = ("day", "month", "weekday", "hour")
 
 _WILD = 1e6  # times a column's usual spread; beside such a value, single precision loses the rest
 _LARGEST = 1e150  # its square is finite

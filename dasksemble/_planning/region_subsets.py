@@ -1,0 +1,130 @@
+"""The strategy of `Regions`: how many to cut, from which rows, and the subsets that they give."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dasksemble._core import limits
+from dasksemble._core.checks import is_count, is_option, require
+from dasksemble._core.columns.reading import Reading
+from dasksemble._core.filters import among
+from dasksemble._core.rows import Rows
+from dasksemble._core.seeds import hash_units
+from dasksemble._data.census import Census
+from dasksemble._planning.axes import cut_sample
+from dasksemble._planning.cuts import TOLERANCE
+from dasksemble._planning.labels import HashedRowSample, HashedSample, Labels
+from dasksemble._planning.plan import Nesting, Subset
+from dasksemble._planning.subsets import SubsetLayout, SubsetStrategy, no_random_subsets, share_for
+from dasksemble._planning.views import ViewColumn, learn_views
+from dasksemble.regions import Regions
+
+_SAMPLE_ROWS = 50_000
+_SAMPLE_ROWS_PER_REGION = 200
+_MOST_SEEN_SHARE = 0.25  # of the units, whose y may shape the cuts
+_SAFE_SHARE = 0.85  # of the bound on a subset, since the sample only estimates a region's size
+_PREFIX = "view:"
+
+
+@dataclass(frozen=True)
+class RegionSubsets(SubsetStrategy):
+    """The views of one or more `Regions`, and any random subsets beside them."""
+
+    regions: Sequence[Regions]
+    random: SubsetStrategy | None = None
+
+    def __post_init__(self) -> None:
+        for each in self.regions:
+            is_valid = is_option(each.n, "auto") or is_count(each.n)
+            require(is_valid, "The n of Regions", each.n, '"auto" or a positive int')
+            require(is_count(each.views), "The views of Regions", each.views, "a positive int")
+            _check_count(each.views * (1 if each.n == "auto" else int(each.n)))
+
+    def samples(self, census: Census, nesting: Nesting) -> tuple[HashedSample, HashedSample]:
+        """The rows to cut, and the units whose y may be seen. With no groups they are the same.
+
+        Whole groups must stay out of level one, but a few groups don't show where all rows lie.
+        """
+        _require_columns(not census.schema.is_sparse and census.schema.width is not None)
+        most_regions = max(_n_regions(each, census) for each in self.regions)
+        n_rows = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_REGION * most_regions)
+        seed = nesting.seed_for("subsets")
+        if census.groups is None:
+            sample = HashedSample(seed, min(share_for(n_rows, census), _MOST_SEEN_SHARE))
+            return sample, sample
+        draws = np.sort(hash_units(np.arange(census.n_units), seed))
+        exact_share = float(draws[int(_MOST_SEEN_SHARE * census.n_units)])
+        return HashedRowSample(seed + 1, share_for(2 * n_rows, census)), HashedSample(
+            seed, exact_share
+        )
+
+    def learn(
+        self, sample: Rows, census: Census, readings: Mapping[Hashable, Reading], nesting: Nesting
+    ) -> dict[str, ViewColumn]:
+        """The label column of each view. A row whose y may not be seen has no weight."""
+        _require_columns(sample.X.ndim == 2)
+        seed = nesting.seed_for("views")
+        prepared = cut_sample(sample, census.outcome, readings, seed)
+        views = []
+        for each in self.regions:
+            views += learn_views(
+                prepared,
+                n_regions=_n_regions(each, census),
+                n_views=each.views,
+                most_share=_most_share(census) if each.n == "auto" else 1.0,
+                suffix=f"/{each.n}" if len(self.regions) > 1 else "",
+                seed=seed,
+            )
+        _check_count(sum(view.n_codes for view in views))
+        return {nesting.column(_PREFIX + each.view.name): each for each in views}
+
+    def layout(self, labels: Labels, nesting: Nesting) -> SubsetLayout:
+        views = [
+            _as_subset(column, view, labels.census.n_rows)
+            for column, view in labels.views.items()
+            if column == nesting.column(_PREFIX + view.view.name)
+        ]
+        if self.random is None:
+            return SubsetLayout(views, no_random_subsets(nesting), n_resolutions=len(views))
+        random = self.random.layout(labels, nesting)
+        n_resolutions = len(views) + random.n_resolutions
+        return replace(random, subsets=[*views, *random.subsets], n_resolutions=n_resolutions)
+
+
+def _require_columns(has_columns: bool) -> None:
+    if not has_columns:
+        raise ValueError(
+            "Regions need columns to cut, and X is not a dense table. Use random subsets, such as "
+            "subsets=4."
+        )
+
+
+def _check_count(n_subsets: int) -> None:
+    limits.check(n_subsets, limits.SUBSETS, "subsets in all views", "Ask for fewer.")
+
+
+def _most_share(census: Census) -> float:
+    """The greatest share of all rows that one subset may have."""
+    return _SAFE_SHARE * limits.SUBSET_VALUES / (census.n_rows * census.row_values)
+
+
+def _n_regions(regions: Regions, census: Census) -> int:
+    if regions.n == "auto":
+        return max(math.ceil(TOLERANCE / _most_share(census)), 2)
+    return int(regions.n)
+
+
+def _as_subset(column: str, view: ViewColumn, n_rows: int) -> Subset:
+    name = view.view.name
+    parts: list[Subset] = []
+    for region, (n_parts, share) in enumerate(zip(view.n_parts, view.shares, strict=True)):
+        codes = range(len(parts), len(parts) + n_parts)
+        in_region = among(column, codes)
+        for number, code in enumerate(codes):
+            label = f"{name}:{region}" if n_parts == 1 else f"{name}:{region}.{number}"
+            parts.append(Subset(label, n_rows * share / n_parts, column, (code,), in_region))
+    return Subset(name, n_rows, column, tuple(range(len(parts))), view=view, parts=tuple(parts))

@@ -1,0 +1,45 @@
+"""The tables that ``summary`` returns."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from dasksemble._core.state import FittedState
+from dasksemble.regions import RegionalModel
+
+
+def regional_models(state: FittedState) -> dict[str, RegionalModel]:
+    """The final models that are fitted by region, by name."""
+    pairs = zip(state.level_one.model_names, state.estimators, strict=True)
+    return {name: model for name, model in pairs if isinstance(model, RegionalModel)}
+
+
+def model_table(state: FittedState, weights: pd.Series | float) -> pd.DataFrame:
+    models = state.level_one.models
+    columns = {
+        "learner": [model.learner_name for model in models],
+        "subset": [model.subset_label for model in models],
+        "rows": [model.n_rows for model in models],
+        "risk": [model.risk for model in models],
+        "weight": weights,
+        "fit_time": [model.seconds for model in models],
+        "risk_basis": [model.risk_basis for model in models],
+    }
+    table = pd.DataFrame(columns, index=pd.Index(state.level_one.model_names, name="model"))
+    cut_on = {
+        name: ", ".join(dict.fromkeys(str(axis.name) for axis in model.view.axes))
+        for name, model in regional_models(state).items()
+    }
+    if cut_on:
+        table["cut_on"] = [cut_on.get(name, "") for name in table.index]
+    return table
+
+
+def region_table(state: FittedState) -> pd.DataFrame:
+    tables = {
+        name: pd.DataFrame({"rule": model.view.rules, "rows": model.n_rows, "risk": model.risks})
+        for name, model in regional_models(state).items()
+    }
+    if not tables:
+        raise ValueError("This ensemble has no regions. Fit it with subsets=Regions().")
+    return pd.concat(tables, names=["model", "region"])
