@@ -6,6 +6,7 @@ Writes 3.8 GB of Parquet to FOLDER once. Each case runs in a fresh process.
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import pandas as pd
 from measure import local_cluster, machine, measure
 from sklearn.linear_model import BayesianRidge, Ridge
 
-from dasksemble import SubsembleRegressor
+from dasksemble import Regions, SubsembleRegressor
 
 FILES, ROWS, WIDTH = 96, 250_000, 20
 
@@ -36,9 +37,18 @@ def parquet(folder, rows):
     return model.fit(df, "y")
 
 
-def on_cluster(folder):
+def regions(folder):
+    """As many regions as `Regions` chooses. One feature has the same value in half of the rows."""
+    import dask.dataframe as dd
+
+    df = dd.read_parquet(folder)
+    df["x0"] = df["x0"].clip(lower=0)
+    return SubsembleRegressor(BayesianRidge(), subsets=Regions(), random_state=0).fit(df, "y")
+
+
+def on_cluster(case, folder):
     with local_cluster(n_workers=2, memory_limit="2GB"):
-        return parquet(folder, FILES * ROWS)
+        return CASES[case](folder)
 
 
 def generated(_folder):
@@ -53,7 +63,9 @@ CASES = {
     "parquet-9-files": lambda folder: parquet(folder, 9 * ROWS),
     "parquet-90-files": lambda folder: parquet(folder, 90 * ROWS),
     "parquet-96-files": lambda folder: parquet(folder, FILES * ROWS),
-    "parquet-96-files-cluster": on_cluster,
+    "parquet-96-files-cluster": partial(on_cluster, "parquet-96-files"),
+    "regions": regions,
+    "regions-cluster": partial(on_cluster, "regions"),
     "array-40-GB": generated,
 }
 

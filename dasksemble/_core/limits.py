@@ -12,6 +12,7 @@ LEVEL_ONE_BYTES = 2**31
 
 AUTO_LEVEL_ONE_BYTES = 2**28
 AUTO_LEVEL_ONE_ROWS = 100_000
+AUTO_LEVEL_ONE_ROWS_FOR_VIEWS = 20_000  # they have few weights, and gain more from rows to train on
 RARE_CLASS_ROWS = 1_000
 SUBSET_VALUES = 2**24  # rows x features
 
@@ -43,11 +44,11 @@ def auto_folds(effective_size: float) -> int | None:
     return None
 
 
-def auto_level_one_rows(n_columns: int, n_features: int, rarest_share: float) -> int:
+def auto_level_one_rows(standard: int, n_columns: int, n_features: int, rarest_share: float) -> int:
     """A standard number, raised for a rare class, and lowered for many columns."""
     most_for_features = AUTO_LEVEL_ONE_BYTES / (_FLOAT_BYTES * n_features)
     for_rare_class = min(RARE_CLASS_ROWS / rarest_share, most_for_features)
-    wanted = max(AUTO_LEVEL_ONE_ROWS, for_rare_class)
+    wanted = max(standard, for_rare_class)
     most_for_columns = max(AUTO_LEVEL_ONE_BYTES / (_FLOAT_BYTES * n_columns), 10_000)
     return int(min(wanted, most_for_columns))
 

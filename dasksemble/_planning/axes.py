@@ -19,7 +19,6 @@ from dasksemble.regions import Axis
 _PRIOR_ROWS = 20  # a level's mean is shrunk as if it had this many more rows at the overall mean
 _RANKING_ROWS = 20_000
 _RANKED_TARGETS = 3
-_IMPORTANCE = "gain"
 
 
 @dataclass(frozen=True)
@@ -135,5 +134,5 @@ def _usefulness(values: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> 
     data = lightgbm.Dataset(X, targets[:, 0], weight=weight, params=parameters).construct()
     for target in targets.T[:_RANKED_TARGETS]:
         model = lightgbm.train(parameters, data.set_label(target), num_boost_round=20)
-        total += model.feature_importance(_IMPORTANCE)
+        total += model.feature_importance("gain")
     return total

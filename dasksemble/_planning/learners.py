@@ -35,7 +35,15 @@ def choose_learners(
         )
     for name, learner in learners:
         check_can_fit(name, learner, census.outcome, census.is_weighted)
-    return [(name, _with_readings(learner, readings)) for name, learner in learners]
+    return [(name, _with_readings(_without_fit(learner), readings)) for name, learner in learners]
+
+
+def _without_fit(learner: Estimator) -> Estimator:
+    """A learner that the user has fitted would otherwise travel whole to each of its tasks."""
+    try:
+        return unfitted_copy(learner)
+    except Exception:  # its fits will fail too, and report that under its name
+        return learner
 
 
 def _with_readings(learner: Estimator, readings: Mapping[Hashable, Reading]) -> Estimator:

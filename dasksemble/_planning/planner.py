@@ -79,7 +79,7 @@ def plan_ensemble(
 
     # The folds.
     n_columns = len(pairs) * census.outcome.width
-    n_most = _most_level_one_rows(ensemble, facts, nesting, n_columns, len(layout.subsets))
+    n_most = _most_level_one_rows(ensemble, facts, nesting, n_columns, layout.subsets)
     inputs = FoldInputs(
         labels=labels.plus(*layout.coarser),
         nesting=nesting,
@@ -187,15 +187,17 @@ def _planned_model(
 
 
 def _most_level_one_rows(
-    ensemble: Ensemble, facts: Facts, nesting: Nesting, n_columns: int, n_subsets: int
+    ensemble: Ensemble, facts: Facts, nesting: Nesting, n_columns: int, subsets: Sequence[Subset]
 ) -> int:
     census, wanted = facts.census, ensemble.level_one_rows
     if not isinstance(wanted, str):
         return wanted or census.n_rows
     n_features = census.schema.width or 1
-    rows = limits.auto_level_one_rows(n_columns, n_features, census.class_shares.min())
+    are_all_views = all(subset.view is not None for subset in subsets)
+    standard = limits.AUTO_LEVEL_ONE_ROWS_FOR_VIEWS if are_all_views else limits.AUTO_LEVEL_ONE_ROWS
+    rows = limits.auto_level_one_rows(standard, n_columns, n_features, census.class_shares.min())
     # Reuse the first run's number, so that adding a learner keeps the checkpoint valid.
-    return facts.load_or_store(("level_one_rows", nesting.seed, nesting.path, n_subsets), rows)
+    return facts.load_or_store(("level_one_rows", nesting.seed, nesting.path, len(subsets)), rows)
 
 
 def _check_no_subset_is_emptied(subsets: Sequence[Subset], folds: Folds, labels: Labels) -> None:

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import pickle
 import threading
 import time
 import traceback
@@ -23,7 +24,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
@@ -321,3 +322,16 @@ def test_edited_code_does_not_meet_old_processes(tmp_path, monkeypatch):
         learner = importlib.reload(importlib.import_module("edited")).Learner()
         with dask.config.set(num_workers=2):
             assert_array_equal(model.set_params(estimators=learner).fit(X, Y).level_one_, value)
+
+
+def test_an_earlier_fit_of_a_learner_does_not_enter_its_tasks():
+    sizes = []
+
+    def scheduler(graph, keys, **options):
+        learners = [node() for key, node in graph.items() if key[0].startswith("learner")]
+        sizes.extend(len(pickle.dumps(each)) for each in learners)
+        return dask.get(graph, keys, **options)
+
+    with dask.config.set(scheduler=scheduler):
+        SubsembleRegressor(KNeighborsRegressor().fit(X, Y), subsets=2, cv=2).fit(X, Y)
+    assert sizes and max(sizes) < X.nbytes
