@@ -388,7 +388,8 @@ _SHARED_DOC = """Parameters
         A number of folds, the share of one holdout, or a splitter whose test sets are
         disjoint. "auto" is 10 folds on small data, then fewer, and a holdout from 100,000 rows.
     level_one_rows : "auto", int or None, default="auto"
-        The most rows that the metalearner trains on. "auto" is 100,000, or more for a rare class.
+        The most rows that the metalearner trains on. "auto" is 100,000, or 20,000 for regions,
+        or more for a rare class.
     passthrough : bool, default=False
         Also hand the features to a scikit-learn metalearner.
     on_error : {"raise", "drop"}, default="raise"

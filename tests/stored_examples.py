@@ -25,6 +25,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from dasksemble import (
+    Regions,
     SubsembleClassifier,
     SubsembleRegressor,
     SuperLearnerClassifier,
@@ -84,6 +85,13 @@ def ensembles():
     yield "library-subsemble", SubsembleRegressor(**options).fit(X, y), new
     model = SubsembleRegressor(make_pipeline(TableEncoder(), Ridge()), subsets="supervised")
     yield "supervised-table", model.set_params(**options).fit(X, y), new
+
+    learner = make_pipeline(TableEncoder(), Ridge())
+    model = SubsembleRegressor(learner, subsets=(Regions(8), 2), **options)
+    yield "regions-table", model.fit(X, y), new
+    learner = make_pipeline(TableEncoder(), GaussianNB())
+    model = SubsembleClassifier(learner, subsets=Regions(4), **options)
+    yield "regions-classes", model.fit(X, labels(y, 3)), new
 
     rng = np.random.default_rng(0)
     shop = rng.integers(100, size=len(X))
