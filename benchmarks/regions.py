@@ -113,7 +113,7 @@ def kernels(folder, counts):
     """Learners whose cost grows faster than the rows, on protein."""
     X, y, X_test, y_test = load(folder, "protein")
     process = GaussianProcessRegressor(RBF(1.0), alpha=0.2, optimizer=None, normalize_y=True)
-    for kind, learner, n_rows in [("SVR", SVR(C=3), len(X)), ("Gaussian process", process, 20_000)]:
+    for kind, learner, n_rows in [("SVR", SVR(C=3), len(X)), ("Gaussian process", process, 14_000)]:
         learner = make_pipeline(StandardScaler(), learner)
         rows = X[:n_rows], y[:n_rows], X_test, y_test
         _, full, full_seconds = fitted(learner, *rows)

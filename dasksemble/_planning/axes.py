@@ -114,7 +114,11 @@ def _axes_of(
 
 
 def _usefulness(values: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """How much a quick boosted model gains from each axis."""
+    """How often a quick boosted model splits on each axis.
+
+    Unlike their gain, this favours the axes whose effect takes many splits, as an interaction
+    does. Those are the ones that a model within a region finds easier.
+    """
     import lightgbm  # slow to import
 
     total = np.zeros(len(values))
@@ -122,7 +126,7 @@ def _usefulness(values: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> 
         return total
     parameters = {
         "learning_rate": 0.3,
-        "num_leaves": 31,
+        "num_leaves": 63,
         "max_bin": 63,
         "min_data_in_leaf": 10,
         "feature_pre_filter": False,
@@ -133,6 +137,6 @@ def _usefulness(values: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> 
     X = np.where(np.isfinite(values.T), values.T, np.nan)
     data = lightgbm.Dataset(X, targets[:, 0], weight=weight, params=parameters).construct()
     for target in targets.T[:_RANKED_TARGETS]:
-        model = lightgbm.train(parameters, data.set_label(target), num_boost_round=20)
-        total += model.feature_importance("gain")
+        model = lightgbm.train(parameters, data.set_label(target), num_boost_round=60)
+        total += model.feature_importance("split")
     return total
