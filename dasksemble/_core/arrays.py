@@ -85,6 +85,11 @@ def positions_by_code(codes: np.ndarray, n_codes: int) -> list[np.ndarray]:
     return np.split(order, ends[:-1])
 
 
+def starts(counts: np.ndarray) -> np.ndarray:
+    """Where each run begins, if runs of these lengths follow each other."""
+    return np.cumsum(counts) - counts
+
+
 def slices(n_rows: int, n_slices: int) -> list[slice]:
     """Cut rows into runs of nearly equal length."""
     edges = np.linspace(0, n_rows, n_slices + 1).astype(int)

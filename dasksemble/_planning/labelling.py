@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksemble._core.arrays import compact, positions_by_code
+from dasksemble._core.arrays import compact, positions_by_code, starts
 from dasksemble._core.rows import Rows
 from dasksemble._core.tally import tally
 from dasksemble._core.types import Columns
 from dasksemble._data.fingerprints import refuse_changed
-from dasksemble._planning.labels import Labels, RoundRobin, starts
+from dasksemble._planning.labels import Labels, RoundRobin
 
 # Ranks are shuffled within windows of this many, so a chunk draws only the windows it touches.
 _WINDOW = 8192

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dasksemble._core.arrays import compact
+from dasksemble._core.arrays import compact, starts
 from dasksemble._core.filters import RowFilter, all_of, only
 from dasksemble._core.seeds import hash_units
 from dasksemble._core.tally import CrossTable
@@ -178,11 +178,6 @@ class Labels:
         for round_robin in self.round_robins:
             columns |= round_robin.codes(position=starts(strata.counts)[stratum] + rank)
         return columns
-
-
-def starts(counts: np.ndarray) -> np.ndarray:
-    """Where each run begins, if runs of these lengths follow each other."""
-    return np.cumsum(counts) - counts
 
 
 def _group_sort_keys(cells: CrossTable, class_shares: np.ndarray) -> list[np.ndarray]:

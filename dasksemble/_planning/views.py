@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dasksemble._core.arrays import compact
+from dasksemble._core.arrays import compact, starts
 from dasksemble._core.seeds import derive_seed, hash_units
 from dasksemble._core.types import Features
 from dasksemble._planning.axes import CutSample
@@ -49,7 +49,7 @@ class ViewColumn:
         region = self.view.regions_of(X)
         if self.n_codes == self.view.n_regions:
             return region
-        first_code = np.cumsum(self.n_parts) - self.n_parts
+        first_code = starts(self.n_parts)
         part = (hash_units(row_numbers, self.seed) * self.n_parts[region]).astype(int)
         return compact(
             first_code[region] + np.minimum(part, self.n_parts[region] - 1), self.n_codes
