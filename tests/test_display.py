@@ -85,8 +85,9 @@ def test_plots_show_the_numbers_with_few_labels(J, L):
     learners = [(HOSTILE, Ridge()), ("other", Ridge(30))][:L]
     model = SubsembleRegressor(learners, subsets=J, cv=3).fit(X, y)
     figure, axes = plt.subplots(4)
-    for name, ax in zip(plots.__all__, axes, strict=True):
-        assert getattr(plots, name)(model, ax=ax) is ax
+    draw = [plots.plot_blocks, plots.plot_correlation, plots.plot_risks, plots.plot_weights]
+    for plot, ax in zip(draw, axes, strict=True):
+        assert plot(model, ax=ax) is ax
         assert max(len(ax.get_xticks()), len(ax.get_yticks())) <= 24
     figure.canvas.draw()
     blocks, correlation, risks, weights = axes
