@@ -179,7 +179,7 @@ def test_nested_subsembles_leak_nothing_and_make_one_graph():
 def test_full_fit_too_large_for_a_worker_is_refused(cluster):
     X = da.zeros((2_000_000, 100), chunks=(500_000, -1))
     with pytest.raises(
-        MemoryError, match=r"1\.6 GB.*2\.0 GB.*SubsembleRegressor\(learner, subsets=4"
+        MemoryError, match=r'1\.6 GB.*2\.0 GB.*SubsembleRegressor\(learner, subsets="323MB"'
     ):
         SuperLearnerRegressor(Unfittable()).fit(X, da.zeros(2_000_000, chunks=500_000))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 
 SUBSETS = 10_000
 FOLDS = 1_000
@@ -15,15 +16,28 @@ AUTO_LEVEL_ONE_ROWS = 100_000
 AUTO_LEVEL_ONE_ROWS_FOR_VIEWS = 20_000  # they have few weights, and gain more from rows to train on
 RARE_CLASS_ROWS = 1_000
 SUBSET_VALUES = 2**24  # rows x features
+REGION_VALUES = 2**23  # less, since smaller regions lose no detail
 
 # A fit holds its subset, a copy of the training rows, and the learner's working memory.
 FIT_COPIES = 3
 NEGLIGIBLE_BYTES = 2**28  # any machine has this much, and asking for its memory takes time
-_FLOAT_BYTES = 8
+FLOAT_BYTES = 8
+
+_SIZE = re.compile(r"(\d+\.?\d*) ?([kmgt])(i?)b")
 
 
 def size(n_bytes: float) -> str:
     return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:,.0f} MB"
+
+
+def values_in(size: str) -> int:
+    """The numbers that fit a size such as "500MB" or "1.5 GiB"; 0 if the text is not a size."""
+    match = _SIZE.fullmatch(size.lower())
+    if match is None:
+        return 0
+    number, prefix, binary = match.groups()
+    unit = (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1)
+    return int(float(number) * unit / FLOAT_BYTES)
 
 
 def check(count: int, limit: int, what: str, fix: str) -> None:
@@ -31,9 +45,9 @@ def check(count: int, limit: int, what: str, fix: str) -> None:
         raise ValueError(f"There are {count:,} {what}, and the limit is {limit:,}. {fix}")
 
 
-def subsets_needed(n_rows: float, row_values: int) -> int:
+def subsets_needed(n_rows: float, row_values: int, most_values: int | None = None) -> int:
     """The fewest subsets that keep each within the bound on its size."""
-    return math.ceil(n_rows * row_values / SUBSET_VALUES)
+    return math.ceil(n_rows * row_values / (most_values or SUBSET_VALUES))
 
 
 def auto_folds(effective_size: float) -> int | None:
@@ -46,15 +60,15 @@ def auto_folds(effective_size: float) -> int | None:
 
 def auto_level_one_rows(standard: int, n_columns: int, n_features: int, rarest_share: float) -> int:
     """A standard number, raised for a rare class, and lowered for many columns."""
-    most_for_features = AUTO_LEVEL_ONE_BYTES / (_FLOAT_BYTES * n_features)
+    most_for_features = AUTO_LEVEL_ONE_BYTES / (FLOAT_BYTES * n_features)
     for_rare_class = min(RARE_CLASS_ROWS / rarest_share, most_for_features)
     wanted = max(standard, for_rare_class)
-    most_for_columns = max(AUTO_LEVEL_ONE_BYTES / (_FLOAT_BYTES * n_columns), 10_000)
+    most_for_columns = max(AUTO_LEVEL_ONE_BYTES / (FLOAT_BYTES * n_columns), 10_000)
     return int(min(wanted, most_for_columns))
 
 
 def check_level_one(n_rows: int, n_columns: int) -> None:
-    row_bytes = _FLOAT_BYTES * n_columns
+    row_bytes = FLOAT_BYTES * n_columns
     if n_rows * row_bytes > LEVEL_ONE_BYTES:
         raise ValueError(
             f"Level one would have {n_rows:,} rows x {n_columns:,} columns, "
@@ -65,6 +79,6 @@ def check_level_one(n_rows: int, n_columns: int) -> None:
 
 def evaluation_rows(n_columns: int, row_values: int, level_one_rows: int) -> int:
     """The most rows that `cross_validate` scores: their features and predictions are bounded."""
-    most_for_features = 2 * AUTO_LEVEL_ONE_BYTES // (_FLOAT_BYTES * row_values)
-    most_for_predictions = AUTO_LEVEL_ONE_BYTES // (_FLOAT_BYTES * n_columns)
+    most_for_features = 2 * AUTO_LEVEL_ONE_BYTES // (FLOAT_BYTES * row_values)
+    most_for_predictions = AUTO_LEVEL_ONE_BYTES // (FLOAT_BYTES * n_columns)
     return max(min(most_for_features, most_for_predictions), level_one_rows)

@@ -88,6 +88,7 @@ class Census:
     y_range : the least and the greatest y, if it holds numbers.
     row_values : the numbers in a row; for text or a sparse matrix, a typical count.
     row_bytes : the memory that a row takes with its labels; estimated, if X is lazy.
+    is_dense_table : whether X has two dimensions, and is not sparse.
     is_numeric : whether X is a dense matrix of numbers.
     """
 
@@ -103,6 +104,7 @@ class Census:
     y_range: Bounds | None
     row_values: int
     row_bytes: float
+    is_dense_table: bool
     is_numeric: bool
     is_weighted: bool
 

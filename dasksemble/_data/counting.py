@@ -52,8 +52,11 @@ def take_census(table: Table, stratifier: Stratifier, hash_all: bool) -> Census:
     groups = CrossTable(by_group) if by_group else None
     is_sparse = sparse.issparse(table.X) or sparse.issparse(getattr(table.X, "_meta", None))
     row_values = width or _TYPICAL_ROW_VALUES
+    if table.X.ndim > 2:
+        row_values = math.prod(table.X.shape[1:])
     if is_sparse:
         row_values = min(row_values, _TYPICAL_ROW_VALUES)
+    is_dense_table = table.X.ndim == 2 and not is_sparse
     return Census(
         outcome=stratifier.outcome_type.from_counts(strata, groups),
         schema=Schema(width, table.feature_names, _categories(chunks), is_sparse=is_sparse),
@@ -67,7 +70,8 @@ def take_census(table: Table, stratifier: Stratifier, hash_all: bool) -> Census:
         y_range=widest(chunk.y_range for chunk in chunks),
         row_values=row_values,
         row_bytes=_feature_bytes(table, row_values) + _LABEL_BYTES,
-        is_numeric=all(map(is_real_dtype, _dtypes(table))) and table.X.ndim == 2 and not is_sparse,
+        is_dense_table=is_dense_table,
+        is_numeric=is_dense_table and all(map(is_real_dtype, _dtypes(table))),
         is_weighted="sample_weight" in {*table.named, *table.separate},
     )
 
@@ -165,4 +169,4 @@ def _feature_bytes(table: Table, row_values: int) -> float:
     sizes = [dtype.itemsize if is_real_dtype(dtype) else _OBJECT_BYTES for dtype in _dtypes(table)]
     if table.feature_names is not None:
         return sum(sizes)
-    return sizes[0] * row_values * math.prod(table.X.shape[2:])
+    return sizes[0] * row_values

@@ -34,7 +34,8 @@ def crash_error(learner_names: Iterable[str]) -> WorkerDiedError:
     names = " or ".join(sorted(set(map(repr, learner_names))))
     return WorkerDiedError(
         f"A worker process died while it fitted the learner {names}. Either it ran out of "
-        "memory, which more subsets or more memory would cure, or that learner crashed."
+        'memory, which more memory or a smaller bound such as subsets="50MB" would cure, or that '
+        "learner crashed."
     )
 
 

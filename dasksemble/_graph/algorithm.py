@@ -81,7 +81,7 @@ class Builder:
             keep_model=keep,
             clip_range=plan.clip_range,
             may_fail=plan.may_fail,
-            may_be_empty=model.subset.predicts != ALL_ROWS,
+            is_regional=model.subset.predicts != ALL_ROWS,
         )
 
     def add_tasks(self, plan: Plan) -> None:

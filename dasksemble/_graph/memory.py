@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
-
 from dasksemble._core import limits
 from dasksemble._data.census import Census
 from dasksemble._data.lazy_table import LazyTable
 from dasksemble._data.table import MemoryTable, Table
 from dasksemble._planning.plan import Plan, PlannedModel
+
+_HEADROOM = 2  # for the interpreter, and for learners that take more than usual
 
 
 def fit_bytes(model: PlannedModel, census: Census) -> float:
@@ -28,17 +28,23 @@ def check_fit_memory(model: PlannedModel, census: Census, table: Table) -> None:
     if extra <= available:
         return
 
-    table_need = limits.FIT_COPIES * census.n_rows * census.row_bytes
-    n_subsets = math.ceil(table_need / available * 1.25)  # with room to spare
-    fix = f"Set subsets={n_subsets} or more"
+    size = _size_that_fits(available, census)
+    fix = f'Set subsets="{size}"'
     if model.subset.label is None:  # a Super Learner's
         kind = census.outcome.estimator_type.capitalize()
-        fix = f"Replace this full fit with Subsemble{kind}(learner, subsets={n_subsets})"
+        fix = f'Replace this full fit with Subsemble{kind}(learner, subsets="{size}")'
     raise MemoryError(
         f"{model.name!r} would train on {limits.size(subset_bytes)} and need about "
         f"{limits.size(need)}, but a worker has {limits.size(available)}. {fix}, or give "
         "the workers more memory."
     )
+
+
+def _size_that_fits(available: float, census: Census) -> str:
+    """A size for ``subsets=``, which counts every value as a float."""
+    n_rows = available / (_HEADROOM * limits.FIT_COPIES * census.row_bytes)
+    megabytes = n_rows * census.row_values * limits.FLOAT_BYTES / 1e6
+    return f"{max(int(megabytes), 1)}MB"
 
 
 def check_level_one_memory(plan: Plan, census: Census, table: Table) -> None:

@@ -134,9 +134,9 @@ class ScratchFiles:
         except OSError as error:
             raise OSError(
                 error.errno,
-                f"Could not write the scratch file {path}: {error.strerror}. Random subsets need "
-                "as much space as the data. Point Dask's temporary-directory at a larger disk, or "
-                'use subsets="partitions".',
+                f"Could not write the scratch file {path}: {error.strerror}. Subsets need as "
+                "much space as the data, once for each view. Point Dask's temporary-directory at "
+                'a larger disk, or use subsets="partitions".',
             ) from error
 
     def read(self, subset: int, levels: Dtypes, _written: None) -> Rows:

@@ -200,7 +200,8 @@ class LazyRowTasks(RowTasks):
         self._table = table
         self._cleanup = cleanup
         self._all_test_rows = self.graph.new_key("level_one_sample")
-        self._barriers: dict[Key, list[Key]] = {}  # each waits for the writing of some files
+        self._barrier = self.graph.new_key("barrier")
+        self._writes: list[Key] = []
 
     @property
     def n_chunks(self) -> int:
@@ -212,9 +213,10 @@ class LazyRowTasks(RowTasks):
             filters = TaskRef(self.graph.constant("filters", list(self._tests)))
             pieces = [self.graph.add("sample", _any_of, TaskRef(k), filters) for k in self.chunks]
             self.graph.define(self._all_test_rows, Rows.concat, refs(pieces))
-        for barrier, written in self._barriers.items():
+        if self._writes:
             # With the test rows ready first, a subset is fitted and freed before the next is read.
-            self.graph.define(barrier, end_of_writing, refs([*written, *self._tests.values()]))
+            tests = [*self._tests.values(), *self._narrowed_tests.values()]
+            self.graph.define(self._barrier, end_of_writing, refs([*self._writes, *tests]))
         return self.graph.nodes
 
     def _add_chunks(self) -> list[Key]:
@@ -254,13 +256,12 @@ class LazyRowTasks(RowTasks):
     def _through_files(self, column: str, n_subsets: int, levels: TaskRef) -> list[Key]:
         folder = self._cleanup.enter_context(scratch_folder())
         files = ScratchFiles(folder, n_chunks=len(self.chunks), n_subsets=n_subsets)
-        barrier = self.graph.new_key("barrier")
-        self._barriers[barrier] = [
+        self._writes += [
             self.graph.add("spill", ScratchFiles.write, files, number, TaskRef(key), column)
             for number, key in enumerate(self.chunks)
         ]
         return [
-            self.graph.add("subset", ScratchFiles.read, files, code, levels, TaskRef(barrier))
+            self.graph.add("subset", ScratchFiles.read, files, code, levels, TaskRef(self._barrier))
             for code in range(n_subsets)
         ]
 

@@ -39,34 +39,24 @@ def learn_subsets(
     readings: Mapping[Hashable, Reading],
     seed: int,
 ) -> Labels:
-    """Learn any subsets that come from a model, and count the rows again by any but regions.
+    """Learn any subsets that come from a model. Returns the labels that planning starts from.
 
-    Returns the label columns that planning starts from.
+    A view is a label column that each chunk computes. Clusters and leaves may be small, so they
+    become strata: the rows are counted again, and folds are dealt out evenly within each.
     """
     assigners: dict[str, SubsetAssigner] = {}
-    seen_samples: dict[str, HashedSample] = {}
     views: dict[str, ViewColumn] = {}
+    seen_samples: dict[str, HashedSample] = {}
     for path, (strategy, _) in strategies.items():
-        nesting = Nesting(seed, path)
-        sample_column = nesting.column("learning_sample")
+        nesting, seen = Nesting(seed, path), None
         if isinstance(strategy, RegionSubsets):
-            to_cut, seen_samples[sample_column] = strategy.samples(census, nesting)
-            rows = _weighted_if_seen(_gather(table, census, to_cut), seen_samples[sample_column])
-            views |= strategy.learn(rows, census, readings, nesting)
-        if not isinstance(strategy, LearnedSubsets):
-            continue
-        sample = HashedSample(nesting.seed_for("subsets"), strategy.sample_share(census))
-        inputs = LearningInputs(
-            sample=_require_rows(_gather(table, census, sample), census),
-            census=census,
-            readings=readings,
-            column=nesting.column(strategy.COLUMN),
-            seed=sample.seed,
-            all_rows=table.as_matrix if isinstance(table, LazyTable) else None,
-        )
-        assigners[inputs.column] = strategy.learn(inputs)
-        if strategy.uses_y:
-            seen_samples[sample_column] = sample
+            own_views, seen = _learn_views(strategy, table, census, readings, nesting)
+            views |= own_views
+        elif isinstance(strategy, LearnedSubsets):
+            column = nesting.column(strategy.COLUMN)
+            assigners[column], seen = _learn_assigner(strategy, table, census, readings, nesting)
+        if seen is not None:
+            seen_samples[nesting.column("learning_sample")] = seen
     if assigners:
         stratifier = replace(census.stratifier, assigners=assigners, schema=census.schema)
         recount = take_census(table, stratifier, census.covers_all_features)
@@ -74,14 +64,47 @@ def learn_subsets(
     return Labels(census, hashed=seen_samples, views=views)
 
 
+def _learn_views(
+    strategy: RegionSubsets,
+    table: Table,
+    census: Census,
+    readings: Mapping[Hashable, Reading],
+    nesting: Nesting,
+) -> tuple[dict[str, ViewColumn], HashedSample | None]:
+    """The views, and the sample whose y has shaped them."""
+    samples = strategy.samples(census, nesting)
+    if samples is None:
+        return {}, None
+    rows = _gather(table, census, samples.to_cut)
+    weight = np.where(samples.seen.codes(rows.columns), rows.weight_or_ones, 0)
+    rows = Rows(rows.X, rows.columns | {"sample_weight": weight})
+    views = strategy.learn(rows, census, readings, nesting)
+    return views, samples.seen if views else None
+
+
+def _learn_assigner(
+    strategy: LearnedSubsets,
+    table: Table,
+    census: Census,
+    readings: Mapping[Hashable, Reading],
+    nesting: Nesting,
+) -> tuple[SubsetAssigner, HashedSample | None]:
+    """The assigner, and any sample whose y has shaped it."""
+    sample = HashedSample(nesting.seed_for("subsets"), strategy.sample_share(census))
+    inputs = LearningInputs(
+        sample=_require_rows(_gather(table, census, sample), census),
+        census=census,
+        readings=readings,
+        column=nesting.column(strategy.COLUMN),
+        seed=sample.seed,
+        all_rows=table.as_matrix if isinstance(table, LazyTable) else None,
+    )
+    return strategy.learn(inputs), sample if strategy.uses_y else None
+
+
 def _gather(table: Table, census: Census, sample: HashedSample) -> Rows:
     labels = Labels(census, hashed={"sample": sample})
     return gather_rows(table, labels, only("sample", 1), keep_features=True)
-
-
-def _weighted_if_seen(rows: Rows, seen: HashedSample) -> Rows:
-    weight = np.where(seen.codes(rows.columns), rows.weight_or_ones, 0)
-    return Rows(rows.X, rows.columns | {"sample_weight": weight})
 
 
 def _require_rows(rows: Rows, census: Census) -> Rows:

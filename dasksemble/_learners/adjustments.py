@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
+from dasksemble._core.checks import is_option
 from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import Rows
@@ -54,6 +56,20 @@ def adjusted(learner: Estimator, rows: Rows, outcome: Outcome, threads: Threads)
     for estimator, _, after in adjustments:
         if after:
             estimator.set_params(**after)
+
+
+def accept_new_levels(learner: Estimator) -> None:
+    """A region lacks levels that the table has, which its encoders must not refuse."""
+    for _, estimator, params in parts_of(learner):
+        if params.get("handle_unknown") != "error" or not is_option(
+            params.get("categories"), "auto"
+        ):
+            continue
+        if isinstance(estimator, OneHotEncoder):
+            estimator.set_params(handle_unknown="ignore")
+        elif isinstance(estimator, OrdinalEncoder):
+            code = -2 if estimator.encoded_missing_value == -1 else -1
+            estimator.set_params(handle_unknown="use_encoded_value", unknown_value=code)
 
 
 def _for_threads(parts: Sequence[Part], threads: Threads) -> Iterator[_Adjustment]:

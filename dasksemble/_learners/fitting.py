@@ -21,6 +21,7 @@ from dasksemble._core.types import Columns, Estimator, Features
 from dasksemble._learners.adjustments import adjusted
 from dasksemble._learners.inspection import (
     is_frozen,
+    is_lightgbm_or_xgboost,
     last_step,
     needs_calibration,
     parts_of,
@@ -95,6 +96,8 @@ def _fit_classifier(learner: Estimator, rows: Rows, outcome: Classes, threads: T
     def fit(estimator: Estimator, own_rows: Rows, seen_as: np.ndarray) -> Model:
         """Fit with `seen_as` in the place of `labels`."""
         _rekey_class_weights(estimator, labels, seen_as)
+        if len(labels) < len(outcome.labels):
+            _set_number_of_classes(estimator, len(labels))
         y = seen_as[np.searchsorted(class_codes, rows.y)]
         _fit(estimator, own_rows, y, outcome, threads)
         return Model(estimator, class_codes)
@@ -130,6 +133,14 @@ def _calibrated(learner: Estimator, rows: Rows) -> CalibratedClassifierCV:
     # With groups, `adjusted` turns a number of folds into splits that keep them whole.
     cv = StratifiedKFold(n_folds) if rows.groups is None else n_folds
     return CalibratedClassifierCV(learner, cv=cv, ensemble=False)
+
+
+def _set_number_of_classes(learner: Estimator, n_classes: int) -> None:
+    """A booster that is told of many classes fails if its subset has only two."""
+    for _, estimator, params in parts_of(learner):
+        is_multiclass = str(params.get("objective")).startswith(("multi", "softmax", "ova", "ovr"))
+        if is_lightgbm_or_xgboost(estimator) and (is_multiclass or "num_class" in params):
+            estimator.set_params(num_class=n_classes if is_multiclass or n_classes > 2 else 1)
 
 
 def _rekey_class_weights(learner: Estimator, labels: np.ndarray, seen_as: np.ndarray) -> None:

@@ -18,6 +18,7 @@ from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import Rows
 from dasksemble._core.threads import Threads, inside_task, limit_threads
 from dasksemble._core.types import Bounds, Estimator
+from dasksemble._learners.adjustments import accept_new_levels
 from dasksemble._learners.seeding import seeded
 
 # A fit is known by its model's name and its training rows.
@@ -64,7 +65,7 @@ class FitRequest:
     keep_model : whether the model is wanted, or only its predictions.
     clip_range : the range that predictions are clipped to, if any.
     may_fail : whether an error is recorded in the result, not raised.
-    may_be_empty : whether, with no rows to train on, the result is empty and not an error.
+    is_regional : whether the subset is one of several regions, which may have few rows or none.
     """
 
     model_name: str
@@ -79,15 +80,18 @@ class FitRequest:
     keep_model: bool = False
     clip_range: Bounds | None
     may_fail: bool
-    may_be_empty: bool = False
+    is_regional: bool = False
 
     @property
     def key(self) -> FitKey:
         return self.model_name, self.train
 
     def seeded(self, learner: Estimator) -> Estimator:
-        """An unfitted copy of the learner, with this model's seeds."""
-        return seeded(learner, self.seed, self.learner_name)
+        """An unfitted copy of the learner, with this model's seeds, and ready for any region."""
+        copy = seeded(learner, self.seed, self.learner_name)
+        if self.is_regional:
+            accept_new_levels(copy)
+        return copy
 
 
 @dataclass
@@ -128,7 +132,10 @@ def attempt(request: FitRequest, result: FitResult) -> Iterator[None]:
         if not request.may_fail:
             familiar = [kind for kind in _FAMILIAR_ERRORS if isinstance(error, kind)]
             kind = familiar[0] if familiar else RuntimeError
-            raise kind(f'{result.error}\nFix or remove it, or set on_error="drop".') from error
+            fix = 'Fix or remove it, or set on_error="drop".'
+            if request.is_regional:
+                fix += " If it needs rows from all of feature space, set subsets to an int."
+            raise kind(f"{result.error}\n{fix}") from error
     result.seconds += time.perf_counter() - start
 
 

@@ -7,8 +7,10 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias, cast
 
+import numpy as np
 from sklearn import set_config
 from sklearn.pipeline import Pipeline
 
@@ -16,6 +18,7 @@ from dasksemble._core.filters import RowFilter
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import Rows
+from dasksemble._core.tally import tally
 from dasksemble._core.types import Estimator
 from dasksemble._learners.fitting import fit_learner, fit_transformer
 from dasksemble._learners.inspection import Steps, apply_steps, last_step, unfitted_copy
@@ -35,6 +38,8 @@ from dasksemble._learners.requests import (
     require_finite,
 )
 from dasksemble.scaling import ScaledRegressor
+
+_SCARCE_ROWS = 20
 
 
 def fit_and_predict(
@@ -153,8 +158,34 @@ def fit_after_prefix(
 def _fit_one(
     learner: Estimator, request: FitRequest, rows: Rows, tests: TestSets, settings: FitSettings
 ) -> FitResult:
-    if request.may_be_empty and not rows.weight_or_ones.any():
+    """A region may cut off a few rows of a class, or have only a few in some fold.
+
+    Many learners refuse that, as when they stratify. They get a second try without those rows.
+    """
+    if not request.is_regional:
+        return _fit_on(learner, request, rows, tests, settings)
+    if not rows.weight_or_ones.any():
         return FitResult()
+    is_scarce = _in_scarce_stratum(rows, settings.outcome)
+    if not is_scarce.any() or (is_scarce.all() and len(rows) >= _SCARCE_ROWS):
+        return _fit_on(learner, request, rows, tests, settings)
+
+    common_rows = rows.take(np.flatnonzero(~is_scarce))  # a fit may overwrite its rows
+    first_try = replace(request, may_fail=True)
+    result = _fit_on(unfitted_copy(learner), first_try, rows, tests, settings)
+    if result.error is None:
+        return result
+    return _fit_one(learner, request, common_rows, tests, settings)
+
+
+def _in_scarce_stratum(rows: Rows, outcome: Outcome) -> np.ndarray:
+    _, stratum = tally(outcome.strata(rows.y), len(rows))
+    return np.bincount(stratum)[stratum] < _SCARCE_ROWS
+
+
+def _fit_on(
+    learner: Estimator, request: FitRequest, rows: Rows, tests: TestSets, settings: FitSettings
+) -> FitResult:
     outcome = settings.outcome.within(request.clip_range)
     result = FitResult(n_rows=len(rows))
     with attempt(request, result):

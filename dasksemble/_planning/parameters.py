@@ -14,9 +14,11 @@ from dasksemble._core.checks import is_count, is_option, require
 from dasksemble._core.ensemble import Ensemble, Subsemble
 from dasksemble._core.outcomes import Outcome, outcome_type_of
 from dasksemble._core.types import Argument, Estimator, NamedEstimator
+from dasksemble._learners.kernels import FIT_KERNELS
+from dasksemble._learners.kernels.protocol import find_kernel
 from dasksemble._learners.naming import named_learners
 from dasksemble._learners.validity import check_final_estimator, check_is_estimator
-from dasksemble._planning.region_subsets import RegionSubsets
+from dasksemble._planning.region_subsets import RegionsIfPossible, RegionSubsets
 from dasksemble._planning.subsets import (
     Clustered,
     GivenSubsets,
@@ -83,7 +85,11 @@ def subset_strategy(ensemble: Ensemble) -> SubsetStrategy:
     if not isinstance(ensemble, Subsemble):
         return NoSubsets()
     subsets = ensemble.subsets
-    by_name = {"auto": RandomSubsets(), "partitions": Partitions(), "supervised": Supervised()}
+    if is_option(subsets, "auto"):
+        return _automatic_subsets(ensemble, most_values=None)
+    if isinstance(subsets, str) and (most_values := limits.values_in(subsets)):
+        return _automatic_subsets(ensemble, most_values)
+    by_name = {"partitions": Partitions(), "supervised": Supervised()}
     if isinstance(subsets, str) and subsets in by_name:
         return by_name[subsets]
     if _is_clusterer(subsets):
@@ -94,12 +100,24 @@ def subset_strategy(ensemble: Ensemble) -> SubsetStrategy:
     counts = [int(entry) for entry in entries if is_count(entry)]
     n_distinct = len(set(counts)) + len({repr(each.n) for each in regions})
     names = ", ".join(f'"{name}"' for name in by_name)
-    kinds = f"{names}, a positive int, Regions, a tuple of distinct ones or a clusterer"
+    kinds = (
+        f'"auto", a size such as "500MB", {names}, a positive int, Regions, a tuple of distinct '
+        "ints and Regions, or a clusterer"
+    )
     require(0 < n_distinct == len(entries), "subsets", subsets, kinds)
     limits.check(sum(counts), limits.SUBSETS, "subsets", "Ask for fewer.")
     if regions:
         return RegionSubsets(regions, Resolutions(counts) if counts else None)
     return Resolutions(counts) if isinstance(subsets, tuple | list) else RandomSubsets(counts[0])
+
+
+def _automatic_subsets(ensemble: Subsemble, most_values: int | None) -> SubsetStrategy:
+    """Random subsets cost a linear model nothing, and its kernel is quickest on them."""
+    learners = [learner for _, learner in named_learners(ensemble.estimators)]
+    are_linear = bool(learners) and all(find_kernel(FIT_KERNELS, each) for each in learners)
+    if are_linear or ensemble.assignment == "divisor":  # which shares out many subsets
+        return RandomSubsets(most_values=most_values)
+    return RegionsIfPossible([Regions()], most_values=most_values)
 
 
 def _is_clusterer(value: object) -> TypeGuard[Estimator]:
@@ -113,6 +131,10 @@ def _check_parameters(ensemble: Ensemble) -> None:
     if ensemble.estimators is not None:
         _check_learners(named_learners(ensemble.estimators), outcome_type, parameters)
     check_final_estimator(ensemble.final_estimator, outcome_type, ensemble.passthrough)
+    for name, allowed in _CHOICES.items():
+        if name in parameters:
+            value = parameters[name]
+            require(np.isscalar(value) and value in allowed, name, value, f"one of {allowed}")
     subsets = subset_strategy(ensemble)
     if ensemble.passthrough and not subsets.takes_passthrough:
         raise ValueError(
@@ -129,10 +151,6 @@ def _check_parameters(ensemble: Ensemble) -> None:
     require(is_valid, "random_state", seed, "None, a non-negative int or a RandomState")
     is_valid = isinstance(ensemble.checkpoint, str | os.PathLike | None)
     require(is_valid, "checkpoint", ensemble.checkpoint, "a folder or a URL")
-    for name, allowed in _CHOICES.items():
-        if name in parameters:
-            value = parameters[name]
-            require(np.isscalar(value) and value in allowed, name, value, f"one of {allowed}")
 
 
 def _check_learners(

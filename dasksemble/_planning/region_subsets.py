@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from dasksemble._core import limits
 from dasksemble._core.checks import is_count, is_option, require
 from dasksemble._core.columns.reading import Reading
-from dasksemble._core.filters import among
+from dasksemble._core.filters import ALL_ROWS, among
 from dasksemble._core.rows import Rows
 from dasksemble._core.seeds import hash_units
 from dasksemble._data.census import Census
@@ -19,7 +20,13 @@ from dasksemble._planning.axes import cut_sample
 from dasksemble._planning.cuts import TOLERANCE
 from dasksemble._planning.labels import HashedRowSample, HashedSample, Labels
 from dasksemble._planning.plan import Nesting, Subset
-from dasksemble._planning.subsets import SubsetLayout, SubsetStrategy, no_random_subsets, share_for
+from dasksemble._planning.subsets import (
+    RandomSubsets,
+    SubsetLayout,
+    SubsetStrategy,
+    no_random_subsets,
+    share_for,
+)
 from dasksemble._planning.views import ViewColumn, learn_views
 from dasksemble.regions import Regions
 
@@ -27,15 +34,32 @@ _SAMPLE_ROWS = 50_000
 _SAMPLE_ROWS_PER_REGION = 200
 _MOST_SEEN_SHARE = 0.25  # of the units, whose y may shape the cuts
 _SAFE_SHARE = 0.85  # of the bound on a subset, since the sample only estimates a region's size
+_LEAST_AUTO_ROWS = 400  # the sample of a smaller table is too small to cut
 _PREFIX = "view:"
+
+
+class Samples(NamedTuple):
+    """The rows to cut, and the units whose y may be seen. With no groups they are the same.
+
+    Whole groups must stay out of level one, but a few groups don't show where all rows lie.
+    """
+
+    to_cut: HashedSample
+    seen: HashedSample
 
 
 @dataclass(frozen=True)
 class RegionSubsets(SubsetStrategy):
-    """The views of one or more `Regions`, and any random subsets beside them."""
+    """The views of one or more `Regions`, and any random subsets beside them.
+
+    Attributes
+    ----------
+    most_values : the bound on one subset, if the user has given a size.
+    """
 
     regions: Sequence[Regions]
     random: SubsetStrategy | None = None
+    most_values: int | None = None
 
     def __post_init__(self) -> None:
         for each in self.regions:
@@ -44,38 +68,40 @@ class RegionSubsets(SubsetStrategy):
             require(is_count(each.views), "The views of Regions", each.views, "a positive int")
             _check_count(each.views * (1 if each.n == "auto" else int(each.n)))
 
-    def samples(self, census: Census, nesting: Nesting) -> tuple[HashedSample, HashedSample]:
-        """The rows to cut, and the units whose y may be seen. With no groups they are the same.
-
-        Whole groups must stay out of level one, but a few groups don't show where all rows lie.
-        """
-        _require_columns(not census.schema.is_sparse and census.schema.width is not None)
-        most_regions = max(_n_regions(each, census) for each in self.regions)
-        n_rows = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_REGION * most_regions)
+    def samples(self, census: Census, nesting: Nesting) -> Samples | None:
+        """What `learn` needs; None if there are to be no views."""
+        if not census.is_dense_table:
+            raise ValueError(
+                "Regions need columns to cut, and X is not a dense table. Use random subsets, "
+                "such as subsets=4."
+            )
+        counts = [self._n_regions(each, census) for each in self.regions]
+        _check_count(sum(each.views * n for each, n in zip(self.regions, counts, strict=True)))
+        n_rows = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_REGION * max(counts))
         seed = nesting.seed_for("subsets")
         if census.groups is None:
             sample = HashedSample(seed, min(share_for(n_rows, census), _MOST_SEEN_SHARE))
-            return sample, sample
+            return Samples(to_cut=sample, seen=sample)
         draws = np.sort(hash_units(np.arange(census.n_units), seed))
         exact_share = float(draws[int(_MOST_SEEN_SHARE * census.n_units)])
-        return HashedRowSample(seed + 1, share_for(2 * n_rows, census)), HashedSample(
-            seed, exact_share
+        return Samples(
+            to_cut=HashedRowSample(seed + 1, share_for(2 * n_rows, census)),
+            seen=HashedSample(seed, exact_share),
         )
 
     def learn(
         self, sample: Rows, census: Census, readings: Mapping[Hashable, Reading], nesting: Nesting
     ) -> dict[str, ViewColumn]:
         """The label column of each view. A row whose y may not be seen has no weight."""
-        _require_columns(sample.X.ndim == 2)
         seed = nesting.seed_for("views")
         prepared = cut_sample(sample, census.outcome, readings, seed)
         views = []
         for each in self.regions:
             views += learn_views(
                 prepared,
-                n_regions=_n_regions(each, census),
+                n_regions=self._n_regions(each, census),
                 n_views=each.views,
-                most_share=_most_share(census) if each.n == "auto" else 1.0,
+                most_share=self._most_share(census) if each.n == "auto" else 1.0,
                 suffix=f"/{each.n}" if len(self.regions) > 1 else "",
                 seed=seed,
             )
@@ -94,28 +120,41 @@ class RegionSubsets(SubsetStrategy):
         n_resolutions = len(views) + random.n_resolutions
         return replace(random, subsets=[*views, *random.subsets], n_resolutions=n_resolutions)
 
+    def _most_share(self, census: Census) -> float:
+        """The greatest share of all rows that one subset may have."""
+        most_values = self.most_values or limits.REGION_VALUES
+        return _SAFE_SHARE * most_values / (census.n_rows * census.row_values)
 
-def _require_columns(has_columns: bool) -> None:
-    if not has_columns:
-        raise ValueError(
-            "Regions need columns to cut, and X is not a dense table. Use random subsets, such as "
-            "subsets=4."
-        )
+    def _n_regions(self, regions: Regions, census: Census) -> int:
+        if regions.n == "auto":
+            return max(math.ceil(TOLERANCE / self._most_share(census)), 2)
+        return int(regions.n)
+
+
+class RegionsIfPossible(RegionSubsets):
+    """For ``"auto"`` and sizes: regions, or random subsets if X offers nothing to cut."""
+
+    def samples(self, census: Census, nesting: Nesting) -> Samples | None:
+        if not census.is_dense_table or census.n_rows < _LEAST_AUTO_ROWS:
+            return None
+        return super().samples(census, nesting)
+
+    def learn(
+        self, sample: Rows, census: Census, readings: Mapping[Hashable, Reading], nesting: Nesting
+    ) -> dict[str, ViewColumn]:
+        views = super().learn(sample, census, readings, nesting)
+        return views if any(each.view.n_regions > 1 for each in views.values()) else {}
+
+    def layout(self, labels: Labels, nesting: Nesting) -> SubsetLayout:
+        layout = super().layout(labels, nesting)
+        if layout.subsets:
+            return layout
+        return RandomSubsets(most_values=self.most_values).layout(labels, nesting)
 
 
 def _check_count(n_subsets: int) -> None:
-    limits.check(n_subsets, limits.SUBSETS, "subsets in all views", "Ask for fewer.")
-
-
-def _most_share(census: Census) -> float:
-    """The greatest share of all rows that one subset may have."""
-    return _SAFE_SHARE * limits.SUBSET_VALUES / (census.n_rows * census.row_values)
-
-
-def _n_regions(regions: Regions, census: Census) -> int:
-    if regions.n == "auto":
-        return max(math.ceil(TOLERANCE / _most_share(census)), 2)
-    return int(regions.n)
+    fix = 'Ask for fewer, or for larger ones, as with subsets="2GB".'
+    limits.check(n_subsets, limits.SUBSETS, "subsets in all views", fix)
 
 
 def _as_subset(column: str, view: ViewColumn, n_rows: int) -> Subset:
@@ -123,7 +162,7 @@ def _as_subset(column: str, view: ViewColumn, n_rows: int) -> Subset:
     parts: list[Subset] = []
     for region, (n_parts, share) in enumerate(zip(view.n_parts, view.shares, strict=True)):
         codes = range(len(parts), len(parts) + n_parts)
-        in_region = among(column, codes)
+        in_region = among(column, codes) if view.view.n_regions > 1 else ALL_ROWS
         for number, code in enumerate(codes):
             label = f"{name}:{region}" if n_parts == 1 else f"{name}:{region}.{number}"
             parts.append(Subset(label, n_rows * share / n_parts, column, (code,), in_region))

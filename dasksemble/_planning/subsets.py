@@ -67,9 +67,15 @@ class NoSubsets(SubsetStrategy):
 
 @dataclass(frozen=True)
 class RandomSubsets(SubsetStrategy):
-    """The paper's subsets. With no number: the fewest that memory allows, and at least two."""
+    """The paper's subsets. With no number: the fewest that memory allows, and at least two.
+
+    Attributes
+    ----------
+    most_values : the bound on one subset, if the user has given a size.
+    """
 
     n_subsets: int | None = None
+    most_values: int | None = None
 
     def layout(self, labels: Labels, nesting: Nesting) -> SubsetLayout:
         census = labels.census
@@ -78,9 +84,10 @@ class RandomSubsets(SubsetStrategy):
         subsets = [Subset(j, census.n_rows / n_subsets, column, (j,)) for j in range(n_subsets)]
         return SubsetLayout(subsets, RoundRobin(nesting.seed_for("blocks"), column, n_subsets))
 
-    @staticmethod
-    def _automatic(census: Census, share: float) -> int:
-        needed = limits.subsets_needed(census.n_rows * share, census.row_values)
+    def _automatic(self, census: Census, share: float) -> int:
+        needed = limits.subsets_needed(census.n_rows * share, census.row_values, self.most_values)
+        if self.most_values is not None:
+            limits.check(needed, limits.SUBSETS, "subsets of that size", "Give a larger size.")
         most = min(limits.SUBSETS, int(census.n_units * share) // 2)  # two folds need two units
         return max(min(max(needed, 2), most), 1)
 

@@ -82,4 +82,11 @@ def learn_views(
 def _repeats(column: ViewColumn, earlier: Sequence[ViewColumn]) -> bool:
     """Whether an earlier view has the same subsets, as can happen with few rows or features."""
     has_random_parts = column.n_codes > column.view.n_regions
-    return not has_random_parts and any(column.view.rules == each.view.rules for each in earlier)
+    return not has_random_parts and any(_cuts(column.view) == _cuts(each.view) for each in earlier)
+
+
+def _cuts(view: View) -> list[tuple[object, ...]]:
+    return [
+        (node, view.axes[view.axis[node]], view.threshold[node])
+        for node in np.flatnonzero(view.region < 0)
+    ]

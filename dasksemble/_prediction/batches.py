@@ -22,7 +22,8 @@ from dasksemble._prediction.lazy import map_rows
 from dasksemble._prediction.predictor import Method, Predictor
 
 _BATCH_ROWS = 2**16
-_BATCH_PREDICTIONS = 2**24  # rows x level-one columns
+_ROWS_PER_REGION = 2**12
+_BATCH_VALUES = 2**24  # rows x level-one columns, or rows x features
 _THREADED_ROWS = 2**12  # fewer rows than this are not worth a second thread
 
 
@@ -53,8 +54,13 @@ class PredictionTask:
 
 
 def _batch_rows(predictor: Predictor) -> int:
-    rows = _BATCH_PREDICTIONS // len(predictor.column_names)
-    return min(max(rows, _THREADED_ROWS), _BATCH_ROWS)
+    """With many regions, batches are larger, so that each model has enough rows for one call."""
+    for_regions = min(
+        _ROWS_PER_REGION * predictor.n_regions, _BATCH_VALUES // (predictor.schema.width or 1)
+    )
+    wanted = max(_BATCH_ROWS, for_regions)
+    most = _BATCH_VALUES // len(predictor.column_names)
+    return max(min(wanted, most), _THREADED_ROWS)
 
 
 def _sequentially(predictor: Predictor, method: Method, X: Features) -> np.ndarray:

@@ -16,6 +16,7 @@ from dasksemble._learners.kernels.linear import linear_scores
 from dasksemble._learners.predicting import ModelGroup
 from dasksemble._stacking.metalearner import combine
 from dasksemble.metalearners import WeightedMetalearner
+from dasksemble.regions import RegionalModel
 
 Method: TypeAlias = Literal["predict", "predict_proba", "transform"]
 
@@ -33,6 +34,8 @@ class Predictor:
         self.schema = state.schema
         self.outcome = state.outcome
         self.column_names = state.level_one.column_names
+        views = [each.view for each in state.estimators if isinstance(each, RegionalModel)]
+        self.n_regions = max((view.n_regions for view in views), default=1)
         self._models = state.final_models
         self._combiner = state.combiner
 

@@ -285,7 +285,7 @@ def test_sizes_past_the_limits_are_refused(job):
 @pytest.mark.slow
 def test_subsets_too_large_for_the_machine_are_refused():
     data = da.zeros((4_000_000, 1_000_000), chunks=(1_000_000, -1))
-    with pytest.raises(MemoryError, match=r"16,000\.0 GB.*Set subsets=\d+ or more"):
+    with pytest.raises(MemoryError, match=r'16,000\.0 GB.*Set subsets="\d+MB"'):
         SubsembleRegressor(BayesianRidge(), subsets=2, level_one_rows=2).fit(
             data, da.zeros(4_000_000, chunks=1_000_000)
         )

@@ -182,7 +182,7 @@ def test_no_subset_is_too_large_whatever_the_ties(seed, n, tied_share, n_feature
 
 
 def test_random_parts_are_averaged_and_keep_the_bound(monkeypatch):
-    monkeypatch.setattr(limits, "SUBSET_VALUES", 2000)
+    monkeypatch.setattr(limits, "REGION_VALUES", 2000)
     rows = regression(8000, 2)[0]
     rows[:4000] = 0
     y = np.arange(8000.0)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 
 import numpy as np
 from sklearn.utils import get_tags
 
+from dasksemble._core.arrays import starts
 from dasksemble._core.types import Estimator, loaded_types
 from dasksemble._learners.kernels.packed_trees import (
     Link,
     PackedTrees,
-    Tree,
+    Trees,
     fill_for,
     identity,
     probabilities,
@@ -65,22 +65,18 @@ class LightGBMKernel(TreeKernel):
 
     def pack(self, model: Estimator) -> PackedTrees | None:
         text, _, _ = model.booster_.model_to_string().partition("end of trees")
-        header, *sections = text.split("\nTree=")
-        link = _link(model, _fields(header).get("objective", ""))
-        if link is None or "average_output" in header:
+        header, _, body = text.partition("\nTree=")
+        link = _link(model, _lines(header, "objective"))
+        if link is None or "average_output" in header or "\nis_linear=1" in body:
             return None
         n_outputs = model.booster_.num_model_per_iteration()
-        trees = []
-        for number, section in enumerate(sections):
-            tree = _tree(_fields(section), output=number % n_outputs)
-            if tree is None:
-                return None
-            trees.append(tree)
-        return PackedTrees(trees, np.float64, np.zeros(n_outputs), link)
+        trees = _trees(body, n_outputs)
+        return trees and PackedTrees(trees, np.float64, np.zeros(n_outputs), link)
 
 
-def _fields(text: str) -> dict[str, str]:
-    return dict(line.split("=", 1) for line in text.splitlines() if "=" in line)
+def _lines(text: str, name: str) -> str:
+    """The values of all lines with this name, with spaces between them."""
+    return " ".join(filter(None, re.findall(f"\n{name}=(.*)", text)))
 
 
 def _link(model: Estimator, objective: str) -> Link | None:
@@ -88,35 +84,40 @@ def _link(model: Estimator, objective: str) -> Link | None:
     return next((link for known, link in links.items() if re.fullmatch(known, objective)), None)
 
 
-def _tree(fields: Mapping[str, str], output: int) -> Tree | None:
-    """The text lists splits and leaves apart. Here the leaves follow the splits."""
+def _trees(text: str, n_outputs: int) -> Trees | None:
+    """The text lists splits and leaves apart. Here each tree's leaves follow its splits."""
 
     def read(name: str, dtype: type) -> np.ndarray:
-        return np.array(fields[name].split(), dtype)
+        return np.fromstring(_lines(text, name), dtype, sep=" ")
 
-    decision, leaf_values = read("decision_type", int), read("leaf_value", float)
-    n_splits = len(decision)
+    decision = read("decision_type", int)
     missing = decision >> 2
     if (decision & _IS_CATEGORICAL).any() or (missing == _ZERO_IS_MISSING).any():
         return None
-    if fields.get("is_linear") == "1":
-        return None
+    n_splits = read("num_leaves", int) - 1
+    n_nodes = 2 * n_splits + 1
+    number_in_tree = np.arange(n_nodes.sum()) - np.repeat(starts(n_nodes), n_nodes)
+    is_split = number_in_tree < np.repeat(n_splits, n_nodes)
 
-    def for_all_nodes(of_splits: np.ndarray) -> np.ndarray:
-        return np.pad(of_splits, (0, len(leaf_values)))
+    def placed(values: np.ndarray, where: np.ndarray = is_split) -> np.ndarray:
+        for_all_nodes = np.zeros(len(where), values.dtype)
+        for_all_nodes[where] = values
+        return for_all_nodes
 
     def children(name: str) -> np.ndarray:
         child = read(name, int)
-        return for_all_nodes(np.where(child < 0, n_splits + ~child, child))  # ~i stands for leaf i
+        first_leaf = np.repeat(n_splits, n_splits)
+        return placed(np.where(child < 0, first_leaf + ~child, child))  # ~i stands for leaf i
 
     # A split that met no NaN in training takes it for 0.
     fill = np.where(missing == _NAN_IS_MISSING, fill_for(decision & _MISSING_GOES_LEFT), 0)
-    return Tree(
-        feature=for_all_nodes(read("split_feature", int)),
-        threshold=for_all_nodes(read("threshold", float)),
+    return Trees(
+        feature=placed(read("split_feature", int)),
+        threshold=placed(read("threshold", float)),
         left=children("left_child"),
         right=children("right_child"),
-        fill=for_all_nodes(fill),
-        value=np.pad(leaf_values, (n_splits, 0))[:, None],
-        first_output=output,
+        fill=placed(fill),
+        value=placed(read("leaf_value", float), where=~is_split)[:, None],
+        n_nodes=n_nodes,
+        first_output=np.arange(len(n_nodes)) % n_outputs,
     )

@@ -17,15 +17,16 @@ _FILLS = np.array([-np.inf, 0, np.nan])
 Link: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 
-class Tree(NamedTuple):
-    """One array entry per node, with parents before their children.
+class Trees(NamedTuple):
+    """One array entry per node, tree after tree, with parents before their children.
 
     Attributes
     ----------
-    left, right : the children. At a leaf, `left` is 0 or less.
+    left, right : the children, counted from their tree's root. At a leaf, `left` is 0 or less.
     fill : the value that NaN stands for, as from `fill_for`.
     value : nodes x outputs.
-    first_output : the output that the first column of `value` adds to.
+    n_nodes : for each tree.
+    first_output : for each tree, the output that the first column of `value` adds to.
     """
 
     feature: np.ndarray
@@ -34,7 +35,8 @@ class Tree(NamedTuple):
     right: np.ndarray
     fill: np.ndarray
     value: np.ndarray
-    first_output: int = 0
+    n_nodes: np.ndarray
+    first_output: np.ndarray
 
 
 def fill_for(missing_goes_left: np.ndarray) -> np.ndarray:
@@ -50,32 +52,28 @@ class PackedTrees:
     baseline : one value per output.
     """
 
-    def __init__(self, trees: list[Tree], dtype: type, baseline: np.ndarray, link: Link) -> None:
+    def __init__(self, trees: Trees, dtype: type, baseline: np.ndarray, link: Link) -> None:
         self.dtype = dtype
         self.baseline = baseline
         self.link = link
-        self.roots = np.cumsum([0, *(len(tree.left) for tree in trees)])
-        self.first_outputs = np.array([tree.first_output for tree in trees])
+        self.roots = np.cumsum([0, *trees.n_nodes])
+        self.first_outputs = trees.first_output
 
-        def joined(name: str) -> np.ndarray:
-            return np.concatenate([getattr(tree, name) for tree in trees])
-
-        left = joined("left")
+        left = trees.left
         splits = np.flatnonzero(left > 0)
-        position, left_child = self._renumber(splits, left, joined("right"))
-        feature = self._register_columns(joined("feature")[splits], joined("fill")[splits])
+        position, left_child = self._renumber(splits, left, trees.right)
+        feature = self._register_columns(trees.feature[splits], trees.fill[splits])
 
         # Every node starts as a leaf: no value is at most NaN, and its right child is itself.
         layout = [("threshold", dtype), ("feature", np.uint32), ("left", np.uint32)]
         self.nodes = np.zeros(len(left), layout)
         self.nodes["threshold"] = np.nan
         self.nodes["left"] = np.arange(len(left)) - 1
-        self.nodes["threshold"][position[splits]] = _round_down(joined("threshold")[splits], dtype)
+        self.nodes["threshold"][position[splits]] = _round_down(trees.threshold[splits], dtype)
         self.nodes["feature"][position[splits]] = feature
         self.nodes["left"][position[splits]] = left_child
-        values = joined("value")
-        self.values = np.empty(values.shape)
-        self.values[position] = values
+        self.values = np.empty(trees.value.shape)
+        self.values[position] = trees.value
 
     def _renumber(
         self, splits: np.ndarray, left: np.ndarray, right: np.ndarray

@@ -15,7 +15,7 @@ from dasksemble._learners.inspection import FORESTS
 from dasksemble._learners.kernels.packed_trees import (
     Link,
     PackedTrees,
-    Tree,
+    Trees,
     fill_for,
     identity,
     probabilities,
@@ -62,19 +62,24 @@ class ForestKernel(TreeKernel):
         return max(self._members(model)[0].tree_.node_count, 1000)
 
     def pack(self, model: Estimator) -> PackedTrees:
-        trees = [
-            Tree(
-                feature=tree.feature,
-                threshold=tree.threshold,
-                left=tree.children_left,
-                right=tree.children_right,
-                fill=fill_for(tree.missing_go_to_left),
-                value=tree.value[:, 0],
-            )
-            for tree in (member.tree_ for member in self._members(model))
-        ]
-        n_trees, n_outputs = len(trees), trees[0].value.shape[1]
-        return PackedTrees(trees, np.float32, np.zeros(n_outputs), lambda sums: sums / n_trees)
+        members = [member.tree_ for member in self._members(model)]
+
+        def joined(name: str) -> np.ndarray:
+            return np.concatenate([getattr(tree, name) for tree in members])
+
+        n_trees = len(members)
+        trees = Trees(
+            feature=joined("feature"),
+            threshold=joined("threshold"),
+            left=joined("children_left"),
+            right=joined("children_right"),
+            fill=fill_for(joined("missing_go_to_left")),
+            value=joined("value")[:, 0],
+            n_nodes=np.array([tree.node_count for tree in members]),
+            first_output=np.zeros(n_trees, dtype=int),
+        )
+        baseline = np.zeros(trees.value.shape[1])
+        return PackedTrees(trees, np.float32, baseline, lambda sums: sums / n_trees)
 
 
 class HistogramKernel(TreeKernel):
@@ -94,22 +99,17 @@ class HistogramKernel(TreeKernel):
     def pack(self, model: Estimator) -> PackedTrees | None:
         if model.is_categorical_ is not None:
             return None
-        trees = [
-            self._tree(predictor.nodes, output)
-            for iteration in model._predictors
-            for output, predictor in enumerate(iteration)
-        ]
-        baseline = model._baseline_prediction.ravel().astype(float)
-        return PackedTrees(trees, np.float64, baseline, _HISTOGRAM_LINKS[model.loss])
-
-    @staticmethod
-    def _tree(nodes: np.ndarray, output: int) -> Tree:
-        return Tree(
+        members = [predictor.nodes for iteration in model._predictors for predictor in iteration]
+        nodes = np.concatenate(members)
+        trees = Trees(
             feature=nodes["feature_idx"],
             threshold=nodes["num_threshold"],
             left=np.where(nodes["is_leaf"], 0, nodes["left"].astype(np.intp)),
             right=nodes["right"].astype(np.intp),
             fill=fill_for(nodes["missing_go_to_left"]),
             value=nodes["value"][:, None],
-            first_output=output,
+            n_nodes=np.array([len(each) for each in members]),
+            first_output=np.arange(len(members)) % model.n_trees_per_iteration_,
         )
+        baseline = model._baseline_prediction.ravel().astype(float)
+        return PackedTrees(trees, np.float64, baseline, _HISTOGRAM_LINKS[model.loss])

@@ -1,0 +1,125 @@
+"""``subsets="auto"`` and sizes such as ``"500MB"``."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from lightgbm import LGBMClassifier
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.compose import make_column_transformer
+from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import BayesianRidge, Lasso, Ridge
+from sklearn.model_selection import TimeSeriesSplit
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+from xgboost import XGBClassifier
+
+from dasksemble import Regions, SubsembleClassifier, SubsembleRegressor
+from tests.support import Seen, Unfittable, as_kind, frame, regression
+
+X, Y = regression(2000, 4)
+OPTIONS = {"cv": 2, "random_state": 0}
+
+
+def test_auto_is_regions():
+    model = SubsembleRegressor([Ridge(), BayesianRidge()], **OPTIONS).fit(X, Y)
+    explicit = SubsembleRegressor([Ridge(), BayesianRidge()], subsets=Regions(), **OPTIONS)
+    pd.testing.assert_frame_equal(model.level_one_, explicit.fit(X, Y).level_one_)
+    assert model.n_subsets_ == 4
+
+
+@pytest.mark.parametrize(
+    ("learners", "rows", "options"),
+    [
+        ([Ridge(), make_pipeline(StandardScaler(), Lasso(0.01))], X, {}),
+        (DummyRegressor(), sparse.csr_matrix(X), {}),
+        (DummyRegressor(), ["word"] * len(Y), {}),
+        (DummyRegressor(), pd.DataFrame({"text": [f"note {i}" for i in range(len(Y))]}), {}),
+        (DummyRegressor(), X[:, :, None], {}),
+        (DummyRegressor(), np.ones_like(X), {}),
+        (DummyRegressor(), X[:300], {}),
+        ([DummyRegressor(), BayesianRidge()], X, {"assignment": "divisor"}),
+    ],
+    ids=["linear", "sparse", "text", "text column", "3-D", "constant", "small", "divisor"],
+)
+def test_auto_is_random_where_regions_have_nothing_to_offer(learners, rows, options):
+    y = Y[: np.shape(rows)[0]]
+    model = SubsembleRegressor(learners, **OPTIONS, **options).fit(rows, y)
+    explicit = SubsembleRegressor(learners, subsets=2, **OPTIONS, **options).fit(rows, y)
+    pd.testing.assert_frame_equal(model.level_one_, explicit.level_one_)
+    assert len(model.level_one_) == len(y)
+
+
+@pytest.mark.parametrize("kind", ["numpy", "dask_array"])
+@pytest.mark.parametrize(("size", "n_bytes"), [("16kB", 16_000), ("0.02 MiB", 20_971)])
+def test_a_size_bounds_every_region(kind, size, n_bytes):
+    model = SubsembleRegressor(Seen(), subsets=size, final_estimator="mean", **OPTIONS)
+    views = model.fit(as_kind(X, kind), Y).estimators_
+    largest = max(len(each.y_) for view in views for own in view.estimators for each in own)
+    assert n_bytes / 2 < X[:largest].nbytes <= n_bytes
+
+
+@pytest.mark.parametrize(
+    ("learner", "rows"), [(Ridge(), X), (DummyRegressor(), X.reshape(-1, 2, 2))]
+)
+def test_a_size_bounds_random_subsets_too(learner, rows):
+    model = SubsembleRegressor(learner, subsets="16kB", **OPTIONS).fit(rows, Y)
+    assert model.summary()["rows"].tolist() == [500] * 4
+
+
+@pytest.mark.parametrize("size", ["500", "MB", "0MB", "-5MB", "5 megabytes", ("5MB", 2)])
+def test_what_is_not_a_size_is_refused(size):
+    with pytest.raises(ValueError, match='a size such as "500MB"'):
+        SubsembleRegressor(Unfittable(), subsets=size).fit(X, Y)
+
+
+@pytest.mark.parametrize("learner", [Ridge(), Unfittable()])
+def test_a_size_that_needs_too_many_subsets_is_refused(learner):
+    with pytest.raises(ValueError, match=r"limit is 10,000.*larger"):
+        SubsembleRegressor(learner, subsets="0.01kB").fit(*regression(5000, 4))
+
+
+# Learners that work on all rows must work in regions, though those lack classes and levels.
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        HistGradientBoostingClassifier(max_iter=10, early_stopping=True),
+        LGBMClassifier(n_estimators=10, objective="multiclass", verbose=-1),
+        LGBMClassifier(n_estimators=10, num_class=4, verbose=-1),
+        XGBClassifier(n_estimators=5, objective="multi:softprob", num_class=4),
+    ],
+    ids=["stratifies", "multiclass", "num_class", "xgboost"],
+)
+def test_regions_with_few_classes_and_stray_rows(learner):
+    labels = np.digitize(X[:, 0], np.quantile(X[:, 0], [0.25, 0.5, 0.75]))
+    labels[X[:, 0].argmin()] = 3
+    model = SubsembleClassifier(learner, subsets=Regions(3), **OPTIONS).fit(X[:, :1], labels)
+    assert model.score(X[:, :1], labels) > 0.95
+
+
+@pytest.mark.parametrize("encoder", [OneHotEncoder(), OrdinalEncoder()])
+def test_a_level_that_a_region_lacks(encoder):
+    rows = frame(X, side=np.where(X[:, 3] > 0, "right", "left"))
+    rows.loc[X[:, 3].argmax(), "side"] = "far right"
+    front = make_column_transformer((encoder, ["side"]), remainder="passthrough")
+    model = SubsembleRegressor(make_pipeline(front, Ridge()), subsets=Regions(4), **OPTIONS)
+    model.fit(rows, Y)
+    assert np.corrcoef(model.predict(rows.assign(side="far right")), Y)[0, 1] > 0.8
+
+
+def test_a_region_with_too_few_rows_in_a_fold_counts_as_empty():
+    time = np.arange(2000.0)[:, None]
+    cut = SubsembleRegressor(DummyRegressor(), **OPTIONS).fit(time, time[:, 0]).estimators_[0]
+    n_train = int(cut.view.threshold[0]) + 3  # two rows of the second region
+    cv = TimeSeriesSplit(2, test_size=100, gap=1800 - n_train)
+    model = SubsembleRegressor(KNeighborsRegressor(), cv=cv, random_state=0).fit(time, time[:, 0])
+    assert_allclose(model.level_one_.loc[1800:1899].iloc[:, 0], time[:n_train].mean())
+
+
+def test_a_learner_that_fails_in_regions_names_the_way_out():
+    with pytest.raises(Exception, match="set subsets to an int"):
+        SubsembleRegressor(KNeighborsRegressor(900), **OPTIONS).fit(X, Y)
