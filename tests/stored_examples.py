@@ -151,9 +151,9 @@ def checkpointed(folder):
         "stack": (SuperLearnerRegressor(learners, **options), y),
         "out-of-bag": (SuperLearnerRegressor(learners[1], checkpoint=folder), y),
         "clipped": (SubsembleRegressor(Ridge(), clip=True, **options), y),
-        "classes": (SubsembleClassifier(GaussianNB(), **options), labels(y, 3)),
+        "classes": (SubsembleClassifier(GaussianNB(), subsets=2, **options), labels(y, 3)),
         "clustered": (SubsembleRegressor(Ridge(), subsets=KMeans(2), **options), y),
-        "library": (SubsembleRegressor(**options), y),
+        "library": (SubsembleRegressor(subsets=2, **options), y),
     }
     with dask.config.set(scheduler="sync"):
         for name, (model, target) in fits.items():

@@ -14,9 +14,13 @@ LEVEL_ONE_BYTES = 2**31
 AUTO_LEVEL_ONE_BYTES = 2**28
 AUTO_LEVEL_ONE_ROWS = 100_000
 AUTO_LEVEL_ONE_ROWS_FOR_VIEWS = 20_000  # they have few weights, and gain more from rows to train on
+AUTO_HOLDOUT_SHARE = 0.1
+AUTO_HOLDOUT_SHARE_FOR_VIEWS = 0.05
+_UNITS_PER_VIEW_MODEL = 10_000
 RARE_CLASS_ROWS = 1_000
 SUBSET_VALUES = 2**24  # rows x features
-REGION_VALUES = 2**23  # less, since smaller regions lose no detail
+REGION_VALUES = 6_250_000  # 50 MB: less, since smaller regions lose no detail
+AUTO_REGIONS = 2_000  # in a view. Beyond that they grow, unless the user has given a size.
 
 # A fit holds its subset, a copy of the training rows, and the learner's working memory.
 FIT_COPIES = 3
@@ -56,6 +60,14 @@ def auto_folds(effective_size: float) -> int | None:
         if effective_size < below:
             return n_folds
     return None
+
+
+def auto_folds_for_views(effective_size: float, n_informative: float, n_models: int) -> int | None:
+    """As `auto_folds`. Views need few weights, which all classes share, so less will do."""
+    if n_informative < _UNITS_PER_VIEW_MODEL * n_models:
+        return auto_folds(effective_size)
+    has_rare_class = effective_size < 5_000  # a holdout would have too few of its rows
+    return 3 if has_rare_class else None
 
 
 def auto_level_one_rows(standard: int, n_columns: int, n_features: int, rarest_share: float) -> int:

@@ -122,14 +122,22 @@ class Census:
         """If y holds numbers, all rows count as one class."""
         return self.strata.rows_per_class / self.n_rows
 
+    @cached_property
+    def _units_per_class(self) -> np.ndarray:
+        if self.groups is None:
+            return self.strata.rows_per_class
+        pairs = np.column_stack([self.groups.class_codes, self.groups.codes["groups"]])
+        return np.bincount(pd.DataFrame(pairs).drop_duplicates()[0])
+
     @property
     def effective_size(self) -> int:
         """The units, but no more than a few for each one that has the rarest class."""
-        units_per_class = self.strata.rows_per_class
-        if self.groups is not None:
-            pairs = np.column_stack([self.groups.class_codes, self.groups.codes["groups"]])
-            units_per_class = np.bincount(pd.DataFrame(pairs).drop_duplicates()[0])
-        return min(self.n_units, _UNITS_PER_RARE_UNIT * int(units_per_class.min()))
+        return min(self.n_units, _UNITS_PER_RARE_UNIT * int(self._units_per_class.min()))
+
+    @property
+    def informative_size(self) -> int:
+        """The same, if all classes but the commonest count as one."""
+        return min(self.n_units, informative_size(self._units_per_class))
 
     @property
     def covers_all_features(self) -> bool:
@@ -143,6 +151,13 @@ class Census:
         is_continuous = isinstance(self.outcome, Continuous)
         content = self.chunk_fingerprints, self.schema.names, levels, is_continuous
         return hashlib.sha256(repr(content).encode()).hexdigest()
+
+
+def informative_size(count_per_class: np.ndarray) -> int:
+    """The total, but no more than a few for each one outside the commonest class."""
+    total = int(count_per_class.sum())
+    outside = total - int(count_per_class.max())
+    return min(total, _UNITS_PER_RARE_UNIT * outside) if outside else total
 
 
 def needs_all_features(stratifier: Stratifier, fingerprinter: Fingerprinter | None) -> bool:

@@ -42,8 +42,8 @@ class _Piece(NamedTuple):
         return self.rows.with_features(frame)
 
 
-def _cut(rows: Rows, column: str, n_subsets: int) -> Iterator[bytes]:
-    """The pickled piece of each subset; no bytes for a subset with no rows."""
+def _cut(rows: Rows, n_subsets: Mapping[str, int]) -> Iterator[bytes]:
+    """For each of these label columns, each subset's pickled piece; no bytes if it has no rows."""
     names = None
     if isinstance(rows.X, pd.DataFrame):
         # There are chunks x subsets pieces, and each block of a frame is slow to cut and pickle.
@@ -53,8 +53,9 @@ def _cut(rows: Rows, column: str, n_subsets: int) -> Iterator[bytes]:
             rows = rows.with_features(frame.copy())  # a copy has one block per dtype
         else:
             rows, names = rows.with_features(np.ascontiguousarray(matrix)), list(frame.columns)
-    for index in positions_by_code(rows.columns[column], n_subsets):
-        yield pickle.dumps(_Piece(rows.take(index), names), protocol=5) if len(index) else b""
+    for column, n_codes in n_subsets.items():
+        for index in positions_by_code(rows.columns[column], n_codes):
+            yield pickle.dumps(_Piece(rows.take(index), names), protocol=5) if len(index) else b""
 
 
 def _join(pickled: Iterable[bytes], levels: Dtypes) -> Rows:
@@ -119,14 +120,14 @@ class ScratchFiles:
 
     folder: str
     n_chunks: int
-    n_subsets: int
 
-    def write(self, chunk: int, rows: Rows, column: str) -> None:
+    def write(self, chunk: int, rows: Rows, n_subsets: Mapping[str, int]) -> None:
+        """The subsets of several label columns are numbered one column after another."""
         path = self._path(chunk)
         try:
             with open(path, "xb") as file:
-                offsets = [file.seek(_OFFSET_BYTES * (self.n_subsets + 1))]
-                for piece in _cut(rows, column, self.n_subsets):
+                offsets = [file.seek(_OFFSET_BYTES * (sum(n_subsets.values()) + 1))]
+                for piece in _cut(rows, n_subsets):
                     file.write(piece)
                     offsets.append(offsets[-1] + len(piece))
                 file.seek(0)
@@ -140,7 +141,7 @@ class ScratchFiles:
             ) from error
 
     def read(self, subset: int, levels: Dtypes, _written: None) -> Rows:
-        """The last argument makes the task wait for `end_of_writing`."""
+        """The last argument makes the task wait for `end_of_reading`."""
         return _join((self._read_piece(chunk, subset) for chunk in range(self.n_chunks)), levels)
 
     def _read_piece(self, chunk: int, subset: int) -> bytes:
@@ -154,8 +155,9 @@ class ScratchFiles:
         return os.path.join(self.folder, str(chunk))
 
 
-def end_of_writing(_awaited: object) -> None:
-    pa.default_memory_pool().release_unused()  # what reading Parquet left behind
+def end_of_reading(_awaited: object = None) -> None:
+    """Free what reading Parquet has left behind."""
+    pa.default_memory_pool().release_unused()
 
 
 # On a cluster: as the rows of a frame, so that Dask's shuffle can carry any kind of X.
@@ -168,7 +170,7 @@ def as_messages(pieces: Sequence[bytes], chunk: int) -> pd.DataFrame:
 
 
 def pack(rows: Rows, column: str, n_subsets: int, chunk: int) -> pd.DataFrame:
-    return as_messages(list(_cut(rows, column, n_subsets)), chunk)
+    return as_messages(list(_cut(rows, {column: n_subsets})), chunk)
 
 
 def unpack(messages: pd.DataFrame, levels: Dtypes) -> Rows:

@@ -7,16 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 from dask.task_spec import DataNode, TaskRef
 
 from dasksemble._core.arrays import positions_by_code, slices
 from dasksemble._core.filters import ALL_ROWS, RowFilter, all_of
-from dasksemble._core.outcomes import Outcome, widest
 from dasksemble._core.rows import Rows
-from dasksemble._core.types import Bounds
 from dasksemble._data.census import PARTITION, needs_all_features
 from dasksemble._data.collections import shuffle_by_subset
 from dasksemble._data.lazy_table import LazyTable
@@ -25,12 +23,13 @@ from dasksemble._execution.graph import Graph, Key, TaskGraph, refs
 from dasksemble._graph.movers import (
     ScratchFiles,
     as_messages,
-    end_of_writing,
+    end_of_reading,
     level_dtypes,
     pack,
     scratch_folder,
     unpack,
 )
+from dasksemble._graph.summaries import Y_RANGE, Summary, mean_target
 from dasksemble._planning.labelling import Labeller, chunk_positions
 from dasksemble._planning.labels import Labels
 from dasksemble._planning.plan import Subset
@@ -110,18 +109,20 @@ class RowTasks(ABC):
         """A dict of the least and the greatest y among the rows of each filter."""
         if list(filters) == [ALL_ROWS]:
             return self.graph.constant("range", {ALL_ROWS: self.census.y_range})
-        shared = TaskRef(self.graph.constant("filters", list(filters)))
-        by_chunk = [self.graph.add("range", _y_ranges, key, shared) for key in self._y_sources()]
-        return self.graph.add("range", _merge_y_ranges, refs(by_chunk))
+        return self._add_summary("range", Y_RANGE, filters)
 
     def mean_targets(self, filters: Sequence[RowFilter]) -> Key:
         """A dict of the best constant prediction for the rows of each filter."""
-        shared = TaskRef(self.graph.constant("filters", list(filters)))
-        outcome = self.graph.shared("outcome", self.census.outcome)
-        sums = [
-            self.graph.add("mean", _target_sums, key, shared, outcome) for key in self._y_sources()
+        return self._add_summary("mean", mean_target(self.census.outcome), filters)
+
+    def _add_summary(self, name: str, summary: Summary, filters: Sequence[RowFilter]) -> Key:
+        shared = TaskRef(self.graph.constant("summary", summary))
+        wanted = TaskRef(self.graph.constant("filters", list(filters)))
+        by_chunk = [
+            self.graph.add(name, Summary.of_chunk, shared, rows, wanted)
+            for rows in self._y_sources()
         ]
-        return self.graph.add("mean", _mean_targets, refs(sums))
+        return self.graph.add(name, Summary.of_table, shared, refs(by_chunk))
 
     def finish(self) -> Graph:
         """The graph, once every subset and test set has been asked for."""
@@ -201,7 +202,7 @@ class LazyRowTasks(RowTasks):
         self._cleanup = cleanup
         self._all_test_rows = self.graph.new_key("level_one_sample")
         self._barrier = self.graph.new_key("barrier")
-        self._writes: list[Key] = []
+        self._spilled: dict[str, int] = {}  # the subsets of each label column in the files
 
     @property
     def n_chunks(self) -> int:
@@ -213,10 +214,8 @@ class LazyRowTasks(RowTasks):
             filters = TaskRef(self.graph.constant("filters", list(self._tests)))
             pieces = [self.graph.add("sample", _any_of, TaskRef(k), filters) for k in self.chunks]
             self.graph.define(self._all_test_rows, Rows.concat, refs(pieces))
-        if self._writes:
-            # With the test rows ready first, a subset is fitted and freed before the next is read.
-            tests = [*self._tests.values(), *self._narrowed_tests.values()]
-            self.graph.define(self._barrier, end_of_writing, refs([*self._writes, *tests]))
+        if self._spilled:
+            self._add_writes()
         return self.graph.nodes
 
     def _add_chunks(self) -> list[Key]:
@@ -253,17 +252,28 @@ class LazyRowTasks(RowTasks):
         self.graph.nodes.update(shuffle)
         return [self.graph.add("subset", unpack, TaskRef(key), levels) for key in keys]
 
+    @cached_property
+    def _files(self) -> ScratchFiles:
+        return ScratchFiles(self._cleanup.enter_context(scratch_folder()), len(self.chunks))
+
     def _through_files(self, column: str, n_subsets: int, levels: TaskRef) -> list[Key]:
-        folder = self._cleanup.enter_context(scratch_folder())
-        files = ScratchFiles(folder, n_chunks=len(self.chunks), n_subsets=n_subsets)
-        self._writes += [
-            self.graph.add("spill", ScratchFiles.write, files, number, TaskRef(key), column)
+        first = sum(self._spilled.values())
+        self._spilled[column] = n_subsets
+        written = TaskRef(self._barrier)
+        return [
+            self.graph.add("subset", ScratchFiles.read, self._files, number, levels, written)
+            for number in range(first, first + n_subsets)
+        ]
+
+    def _add_writes(self) -> None:
+        columns = TaskRef(self.graph.constant("columns", self._spilled))
+        writes = [
+            self.graph.add("spill", ScratchFiles.write, self._files, number, TaskRef(key), columns)
             for number, key in enumerate(self.chunks)
         ]
-        return [
-            self.graph.add("subset", ScratchFiles.read, files, code, levels, TaskRef(self._barrier))
-            for code in range(n_subsets)
-        ]
+        # With the test rows ready first, a subset is fitted and freed before the next is read.
+        tests = [*self._tests.values(), *self._narrowed_tests.values()]
+        self.graph.define(self._barrier, end_of_reading, refs([*writes, *tests]))
 
     def _add_test(self, test: RowFilter) -> Key:
         return self.graph.add("level_one_rows", Rows.where, TaskRef(self._all_test_rows), test)
@@ -289,37 +299,3 @@ def _any_of(rows: Rows, filters: Sequence[RowFilter]) -> Rows:
 def _union(subsets: Sequence[Rows]) -> Rows:
     rows = Rows.concat(subsets)
     return rows.take(np.argsort(rows.columns["row"], kind="stable"))
-
-
-_Ranges: TypeAlias = dict[RowFilter, Bounds | None]
-
-
-def _y_ranges(rows: Rows, filters: Sequence[RowFilter]) -> _Ranges:
-    ranges: _Ranges = {}
-    for row_filter in filters:
-        y = rows.y[rows.matches(row_filter)]
-        ranges[row_filter] = (float(y.min()), float(y.max())) if len(y) else None
-    return ranges
-
-
-def _merge_y_ranges(by_chunk: Sequence[_Ranges]) -> _Ranges:
-    return {rows: widest(ranges[rows] for ranges in by_chunk) for rows in by_chunk[0]}
-
-
-_Sums: TypeAlias = dict[RowFilter, tuple[np.ndarray, float]]  # of weighted targets, and of weights
-
-
-def _target_sums(rows: Rows, filters: Sequence[RowFilter], outcome: Outcome) -> _Sums:
-    sums = {}
-    for row_filter in filters:
-        weight = np.where(rows.matches(row_filter), rows.weight_or_ones, 0)
-        sums[row_filter] = outcome.weighted_sum(rows.y, weight), weight.sum()
-    return sums
-
-
-def _mean_targets(by_chunk: Sequence[_Sums]) -> dict[RowFilter, np.ndarray]:
-    means = {}
-    for row_filter in by_chunk[0]:
-        targets, weights = zip(*(sums[row_filter] for sums in by_chunk), strict=True)
-        means[row_filter] = np.asarray(np.sum(targets, axis=0) / (sum(weights) or 1))
-    return means

@@ -14,6 +14,7 @@ from dasksemble._data.census import Census, SubsetAssigner
 from dasksemble._data.counting import take_census
 from dasksemble._data.lazy_table import LazyTable
 from dasksemble._data.table import Table
+from dasksemble._graph.movers import end_of_reading
 from dasksemble._graph.row_tasks import MemoryRowTasks, open_row_tasks
 from dasksemble._planning.labels import HashedSample, Labels
 from dasksemble._planning.parameters import Strategies
@@ -29,7 +30,9 @@ def gather_rows(table: Table, labels: Labels, rows: RowFilter, keep_features: bo
         if isinstance(row_tasks, MemoryRowTasks):
             return row_tasks.rows.where(rows)
         key = row_tasks.test(rows)
-        return table.scheduler.run(row_tasks.finish(), [key])[key]
+        gathered = table.scheduler.run(row_tasks.finish(), [key])[key]
+    end_of_reading()
+    return gathered
 
 
 def learn_subsets(

@@ -24,6 +24,7 @@ from dasksemble._planning.labels import Labels
 from dasksemble._planning.learners import assign_subsets, choose_learners
 from dasksemble._planning.parameters import Strategies
 from dasksemble._planning.plan import Fold, Nesting, Plan, PlannedModel, Subset, smallest_parts
+from dasksemble._planning.subsets import SubsetLayout
 from dasksemble._planning.validation import FoldInputs, Folds, make_folds
 
 _LEAST_OUT_OF_BAG_ROWS = 50
@@ -79,13 +80,14 @@ def plan_ensemble(
 
     # The folds.
     n_columns = len(pairs) * census.outcome.width
-    n_most = _most_level_one_rows(ensemble, facts, nesting, n_columns, layout.subsets)
+    n_most = _most_level_one_rows(ensemble, facts, nesting, n_columns, layout)
     inputs = FoldInputs(
         labels=labels.plus(*layout.coarser),
         nesting=nesting,
         round_robin=layout.round_robin,
         level_one_rows=n_most,
         targets=facts.targets,
+        n_view_models=len(pairs) if layout.has_only_views else 0,
     )
     folds, labels = make_folds(strategies.validation, inputs)
 
@@ -187,17 +189,20 @@ def _planned_model(
 
 
 def _most_level_one_rows(
-    ensemble: Ensemble, facts: Facts, nesting: Nesting, n_columns: int, subsets: Sequence[Subset]
+    ensemble: Ensemble, facts: Facts, nesting: Nesting, n_columns: int, layout: SubsetLayout
 ) -> int:
     census, wanted = facts.census, ensemble.level_one_rows
     if not isinstance(wanted, str):
         return wanted or census.n_rows
     n_features = census.schema.width or 1
-    are_all_views = all(subset.view is not None for subset in subsets)
-    standard = limits.AUTO_LEVEL_ONE_ROWS_FOR_VIEWS if are_all_views else limits.AUTO_LEVEL_ONE_ROWS
+    standard = limits.AUTO_LEVEL_ONE_ROWS
+    if layout.has_only_views:
+        standard = limits.AUTO_LEVEL_ONE_ROWS_FOR_VIEWS
     rows = limits.auto_level_one_rows(standard, n_columns, n_features, census.class_shares.min())
     # Reuse the first run's number, so that adding a learner keeps the checkpoint valid.
-    return facts.load_or_store(("level_one_rows", nesting.seed, nesting.path, len(subsets)), rows)
+    key = "level_one_rows", nesting.seed, nesting.path, len(layout.subsets)
+    # Two views and two random subsets must not share their number.
+    return facts.load_or_store((*key, "views") if layout.has_only_views else key, rows)
 
 
 def _check_no_subset_is_emptied(subsets: Sequence[Subset], folds: Folds, labels: Labels) -> None:

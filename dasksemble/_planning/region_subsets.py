@@ -15,7 +15,7 @@ from dasksemble._core.columns.reading import Reading
 from dasksemble._core.filters import ALL_ROWS, among
 from dasksemble._core.rows import Rows
 from dasksemble._core.seeds import hash_units
-from dasksemble._data.census import Census
+from dasksemble._data.census import Census, informative_size
 from dasksemble._planning.axes import cut_sample
 from dasksemble._planning.cuts import TOLERANCE
 from dasksemble._planning.labels import HashedRowSample, HashedSample, Labels
@@ -34,7 +34,7 @@ _SAMPLE_ROWS = 50_000
 _SAMPLE_ROWS_PER_REGION = 200
 _MOST_SEEN_SHARE = 0.25  # of the units, whose y may shape the cuts
 _SAFE_SHARE = 0.85  # of the bound on a subset, since the sample only estimates a region's size
-_LEAST_AUTO_ROWS = 400  # the sample of a smaller table is too small to cut
+_LEAST_AUTO_SIZE = 400  # less can't spare a sample that is large enough to cut
 _PREFIX = "view:"
 
 
@@ -122,8 +122,10 @@ class RegionSubsets(SubsetStrategy):
 
     def _most_share(self, census: Census) -> float:
         """The greatest share of all rows that one subset may have."""
-        most_values = self.most_values or limits.REGION_VALUES
-        return _SAFE_SHARE * most_values / (census.n_rows * census.row_values)
+        share_per_value = _SAFE_SHARE / (census.n_rows * census.row_values)
+        if self.most_values is not None:
+            return self.most_values * share_per_value
+        return max(limits.REGION_VALUES * share_per_value, TOLERANCE / limits.AUTO_REGIONS)
 
     def _n_regions(self, regions: Regions, census: Census) -> int:
         if regions.n == "auto":
@@ -135,7 +137,8 @@ class RegionsIfPossible(RegionSubsets):
     """For ``"auto"`` and sizes: regions, or random subsets if X offers nothing to cut."""
 
     def samples(self, census: Census, nesting: Nesting) -> Samples | None:
-        if not census.is_dense_table or census.n_rows < _LEAST_AUTO_ROWS:
+        is_small = informative_size(census.strata.rows_per_class) < _LEAST_AUTO_SIZE
+        if is_small or not census.is_dense_table:
             return None
         return super().samples(census, nesting)
 

@@ -41,6 +41,10 @@ class SubsetLayout:
     n_resolutions: int = 1
     tree: SubsetTree | None = None
 
+    @property
+    def has_only_views(self) -> bool:
+        return all(subset.view is not None for subset in self.subsets)
+
 
 class SubsetStrategy(ABC):
     """How rows fall into subsets. One that must look at X is a `LearnedSubsets`."""

@@ -24,8 +24,6 @@ from dasksemble._planning.labels import Labels, RoundRobin
 from dasksemble._planning.plan import Fold, Nesting
 from dasksemble._planning.splitters import is_splitter, run_splitter
 
-_AUTO_HOLDOUT_SHARE = 0.1
-
 
 @dataclass(frozen=True, kw_only=True)
 class FoldInputs:
@@ -35,6 +33,7 @@ class FoldInputs:
     ----------
     round_robin : the one that deals out the subsets, which random folds must join.
     targets : y and the groups of all rows, if some strategy `needs_targets`.
+    n_view_models : the models of level one if all are on views, and otherwise 0.
     """
 
     labels: Labels
@@ -42,6 +41,7 @@ class FoldInputs:
     round_robin: RoundRobin
     level_one_rows: int
     targets: Rows | None
+    n_view_models: int = 0
 
     @property
     def census(self) -> Census:
@@ -170,10 +170,15 @@ class Automatic(ValidationStrategy):
 
     def folds(self, inputs: FoldInputs) -> Folds:
         census, nesting = inputs.census, inputs.nesting
-        n_folds = limits.auto_folds(census.effective_size * nesting.table_share)
+        size = census.effective_size * nesting.table_share
+        n_folds, most_share = limits.auto_folds(size), limits.AUTO_HOLDOUT_SHARE
+        if inputs.n_view_models:
+            n_informative = census.informative_size * nesting.table_share
+            n_folds = limits.auto_folds_for_views(size, n_informative, inputs.n_view_models)
+            most_share = limits.AUTO_HOLDOUT_SHARE_FOR_VIEWS
         if n_folds is None:
             share = inputs.level_one_rows / (census.n_rows * nesting.table_share)
-            return Holdout(min(_AUTO_HOLDOUT_SHARE, share)).folds(inputs)
+            return Holdout(min(most_share, share)).folds(inputs)
 
         n_other_outer = len(nesting.other_outer_folds.get(nesting.training_sets[0], ()))
         is_close_enough = abs(n_other_outer - n_folds) <= n_folds // 5

@@ -159,7 +159,7 @@ def test_boosting_libraries(regressor, classifier, anywhere, tmp_path, monkeypat
         SubsembleClassifier(classifier, cv=2).fit(as_kind(data, "dask_frame"), labels, weight),
     ]
     assert models[0].score(data, y) > 0.6 and models[1].score(data, labels) > 0.7
-    for params in (model.estimators_[0].get_params() for model in models):
+    for params in (model.estimators_[0].estimators[0][0].get_params() for model in models):
         assert params.get("n_jobs", params.get("thread_count")) == 1
     assert not list(tmp_path.iterdir())
 

@@ -269,7 +269,7 @@ def test_each_model_is_in_a_lazy_graph_once(kind):
     model = SubsembleRegressor(DecisionTreeRegressor(), cv=2).fit(X, y)
     lazy = model.predict(as_kind(X, kind, range(10, 4000, 10)))
     graph = dict(dask.base.collections_to_expr([lazy]).optimize().__dask_graph__())
-    marker = model.estimators_[0].tree_.value[:4].tobytes()
+    marker = model.estimators_[0].estimators[0][0].tree_.value[:4].tobytes()
     assert sum(marker in cloudpickle.dumps(task) for task in graph.values()) == 1
 
 
