@@ -11,6 +11,7 @@ import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from measure import local_cluster, machine, measure
 from sklearn.metrics import log_loss, mean_squared_error
 
 from dasksemble import SubsembleClassifier, SubsembleRegressor
+from dasksemble.boosting import EarlyStoppingClassifier, EarlyStoppingRegressor
 
 SIMULATED_FILES, SIMULATED_ROWS = 80, 250_000
 REAL_FILES = 10
@@ -69,11 +71,17 @@ def write(suite, folder):
     test.to_parquet(folder / "test.parquet", index=False)
 
 
-def subsemble(study, _rate):
-    """Every parameter has its default."""
+def subsemble(study, learner):
     kind = SubsembleClassifier if study.n_classes else SubsembleRegressor
-    model = kind(random_state=0).fit(dd.read_parquet(study.files), "target")
-    return model.predict_proba if study.n_classes else model.predict
+    model = kind(learner, random_state=0)
+    return rivals.predictor(model.fit(dd.read_parquet(study.files), "target"), study)
+
+
+def of_lightgbm(study, rate, **changes):
+    """The learner is the rivals' LightGBM, which holds out its own rows to stop on."""
+    kind = EarlyStoppingClassifier if study.n_classes else EarlyStoppingRegressor
+    parameters = rivals.LIGHTGBM | {"learning_rate": rate, "n_estimators": study.most_rounds}
+    return subsemble(study, kind(**parameters | changes))
 
 
 TOOLS = {
@@ -81,7 +89,9 @@ TOOLS = {
     "lightgbm.dask": rivals.lightgbm_dask,
     "XGBoost external memory": rivals.xgboost_external_memory,
     "LightGBM on a tenth": rivals.lightgbm_on_a_sample,
-    "dasksemble": subsemble,
+    "dasksemble": of_lightgbm,
+    "dasksemble, 15 leaves": partial(of_lightgbm, num_leaves=15),
+    "dasksemble, built-in library": lambda study, _rate: subsemble(study, None),
 }
 
 
@@ -110,7 +120,7 @@ if __name__ == "__main__":
     for name, tool in product(options.data, options.tools):
         study = rivals.Study(options.work / name, *DATA[name])
         write(options.suite, study.folder)
-        for rate in [None] if tool == "dasksemble" else options.rates:
+        for rate in [None] if tool.endswith("library") else options.rates:
             result = {"data": name, "tool": tool, "rate": rate} | in_fresh_process(
                 study, tool, rate
             )

@@ -46,7 +46,7 @@ def split(frame):
     return frame.drop(columns="target"), frame["target"]
 
 
-def _predictor(model, study):
+def predictor(model, study):
     return model.predict_proba if study.n_classes else model.predict
 
 
@@ -62,14 +62,14 @@ def _fit_lightgbm(study, rate, frame):
 def lightgbm_in_memory(study, rate):
     model = _fit_lightgbm(study, rate, pd.read_parquet(study.files[1:]))
     study.rounds_file(rate).write_text(str(model.best_iteration_))
-    return _predictor(model, study)
+    return predictor(model, study)
 
 
 def lightgbm_on_a_sample(study, rate):
     """A tenth of the rows."""
     files = study.files[1:]
     frame = pd.read_parquet(files[: int(np.ceil(SAMPLE_SHARE * len(files)))])
-    return _predictor(_fit_lightgbm(study, rate, frame), study)
+    return predictor(_fit_lightgbm(study, rate, frame), study)
 
 
 def lightgbm_dask(study, rate):
@@ -79,7 +79,7 @@ def lightgbm_dask(study, rate):
     model = kind(**LIGHTGBM, learning_rate=rate, n_estimators=n_rounds, tree_learner="data")
     # Unless the frame is persisted, Dask joins the files of y, and not those of X.
     model.fit(*split(dd.read_parquet(study.files[1:]).persist()))
-    return _predictor(model.to_local().set_params(num_threads=os.cpu_count()), study)
+    return predictor(model.to_local().set_params(num_threads=os.cpu_count()), study)
 
 
 class _Files(xgboost.DataIter):

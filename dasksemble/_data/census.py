@@ -135,9 +135,18 @@ class Census:
         return min(self.n_units, _UNITS_PER_RARE_UNIT * int(self._units_per_class.min()))
 
     @property
+    def minority_units(self) -> int:
+        """Those that have a class other than the commonest; all, if y holds numbers."""
+        return _outside_commonest(self._units_per_class)
+
+    @property
+    def minority_rows(self) -> int:
+        return _outside_commonest(self.strata.rows_per_class)
+
+    @property
     def informative_size(self) -> int:
-        """The same, if all classes but the commonest count as one."""
-        return min(self.n_units, informative_size(self._units_per_class))
+        """As `effective_size`, if all classes but the commonest count as one."""
+        return min(self.n_units, _UNITS_PER_RARE_UNIT * self.minority_units)
 
     @property
     def covers_all_features(self) -> bool:
@@ -153,11 +162,8 @@ class Census:
         return hashlib.sha256(repr(content).encode()).hexdigest()
 
 
-def informative_size(count_per_class: np.ndarray) -> int:
-    """The total, but no more than a few for each one outside the commonest class."""
-    total = int(count_per_class.sum())
-    outside = total - int(count_per_class.max())
-    return min(total, _UNITS_PER_RARE_UNIT * outside) if outside else total
+def _outside_commonest(count_per_class: np.ndarray) -> int:
+    return int(count_per_class.sum() - count_per_class.max()) or int(count_per_class.sum())
 
 
 def needs_all_features(stratifier: Stratifier, fingerprinter: Fingerprinter | None) -> bool:

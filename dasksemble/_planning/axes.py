@@ -19,6 +19,8 @@ from dasksemble.regions import Axis
 _PRIOR_ROWS = 20  # a level's mean is shrunk as if it had this many more rows at the overall mean
 _RANKING_ROWS = 20_000
 _RANKED_TARGETS = 3
+_MOST_AXES = 64
+_GAIN_ROUNDS = 10  # later rounds fit noise too
 
 
 @dataclass(frozen=True)
@@ -27,15 +29,18 @@ class CutSample:
 
     Attributes
     ----------
-    axes : the most useful first.
     values : axes x rows.
     targets : rows x columns of numbers that stand for y, each with a mean of 0.
+    by_gain : the numbers of the axes, first those that explain most of y.
+    by_splits : the same, first those whose effect takes most splits, as an interaction does.
     """
 
     axes: list[Axis]
     values: np.ndarray
     targets: np.ndarray
     weight: np.ndarray
+    by_gain: list[int]
+    by_splits: list[int]
 
 
 def cut_sample(
@@ -69,11 +74,12 @@ def cut_sample(
                 axes.append(axis)
                 values.append(own)
     matrix = np.array(values).reshape(len(axes), len(sample))
-    usefulness = _usefulness(matrix[:, for_ranking], targets[for_ranking], weight[for_ranking])
-    order = np.argsort(-usefulness, kind="stable")
+    by_gain, by_splits = _rankings(
+        matrix[:, for_ranking], targets[for_ranking], weight[for_ranking]
+    )
     if any(len(axis.levels) > FEW_LEVELS for axis in axes):
         weight = _only_at(for_judging, weight)
-    return CutSample([axes[number] for number in order], matrix[order], targets, weight)
+    return CutSample(axes, matrix, targets, weight, by_gain, by_splits)
 
 
 def _only_at(rows: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -113,20 +119,28 @@ def _axes_of(
     return [replace(template, levels=list(levels), level_values=sums / (counts + _PRIOR_ROWS))]
 
 
-def _usefulness(values: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """How often a quick boosted model splits on each axis.
+def _rankings(values: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> list[list[int]]:
+    """The numbers of the axes by gain, and by splits. A small model first screens very many."""
+    kept = np.arange(len(values))
+    if len(kept) > _MOST_AXES:
+        gain, _ = _importances(values, targets, weight, n_rounds=_GAIN_ROUNDS, n_leaves=15)
+        kept = np.argsort(-gain, kind="stable")[:_MOST_AXES]
+    scores = _importances(values[kept], targets, weight, n_rounds=60, n_leaves=63)
+    return kept[np.argsort(-scores, kind="stable")].tolist()
 
-    Unlike their gain, this favours the axes whose effect takes many splits, as an interaction
-    does. Those are the ones that a model within a region finds easier.
-    """
+
+def _importances(
+    values: np.ndarray, targets: np.ndarray, weight: np.ndarray, n_rounds: int, n_leaves: int
+) -> np.ndarray:
+    """Two rows: each axis's gain in a quick boosted model, and its number of splits there."""
     import lightgbm  # slow to import
 
-    total = np.zeros(len(values))
+    total = np.zeros((2, len(values)))
     if len(values) < 2 or not weight.any():
         return total
     parameters = {
         "learning_rate": 0.3,
-        "num_leaves": 63,
+        "num_leaves": n_leaves,
         "max_bin": 63,
         "min_data_in_leaf": 10,
         "feature_pre_filter": False,
@@ -137,6 +151,7 @@ def _usefulness(values: np.ndarray, targets: np.ndarray, weight: np.ndarray) -> 
     X = np.where(np.isfinite(values.T), values.T, np.nan)
     data = lightgbm.Dataset(X, targets[:, 0], weight=weight, params=parameters).construct()
     for target in targets.T[:_RANKED_TARGETS]:
-        model = lightgbm.train(parameters, data.set_label(target), num_boost_round=60)
-        total += model.feature_importance("split")
+        model = lightgbm.train(parameters, data.set_label(target), num_boost_round=n_rounds)
+        total[0] += model.feature_importance("gain", iteration=_GAIN_ROUNDS)
+        total[1] += model.feature_importance("split")
     return total

@@ -10,7 +10,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from dasksemble.regions import View
 LEAST_ROWS = 20  # of the sample, in a region
 TOLERANCE = 1.3  # a balanced cut leaves no region more than this many times the mean size
 _LEAST_SHARE = 0.3  # of the mean size
+_PREFERRED_AXES = 4
 
 
 class _Node(NamedTuple):
@@ -61,21 +62,18 @@ class Cutter(ABC):
     Attributes
     ----------
     most_rows : a region with more of the sample's rows is cut further, beyond `n_regions`.
-    n_passed_over, n_preferred : it prefers this many of the most useful axes, after those that it
-        passes over to differ from an earlier view.
+    ranking : the numbers of the axes to cut on, best first. All but the first few are used only
+        where ties leave no balanced cut on those.
     """
 
     sample: CutSample
     n_regions: int
     most_rows: float
-    n_passed_over: int
-
-    n_preferred: ClassVar[int]
+    ranking: list[int]
 
     @property
     def _preferred_axes(self) -> list[int]:
-        first = self.n_passed_over
-        return list(range(len(self.sample.axes)))[first : first + self.n_preferred]
+        return self.ranking[:_PREFERRED_AXES]
 
     @abstractmethod
     def _choose(self, node: _Node) -> _Cuts | None:
@@ -138,7 +136,7 @@ class Cutter(ABC):
     def _least_uneven(self, node: _Node) -> _Cuts | None:
         """Where ties allow no balanced cut on the preferred axes."""
         best = None
-        for cuts in self._cuts(node, range(len(self.sample.axes))):
+        for cuts in self._cuts(node, self.ranking):
             cut = cuts.only([int(cuts.largest.argmin())])
             if cut.largest[0] <= TOLERANCE * self._mean_rows:
                 return cut
@@ -149,8 +147,6 @@ class Cutter(ABC):
 
 class TreeCutter(Cutter):
     """Takes the cut that best separates y, as a regression tree does."""
-
-    n_preferred = 12
 
     def _choose(self, node: _Node) -> _Cuts | None:
         best, best_gain = None, -np.inf
@@ -175,8 +171,6 @@ class TreeCutter(Cutter):
 
 class MedianCutter(Cutter):
     """Halves the rows on each of the most useful axes in turn, whatever y is."""
-
-    n_preferred = 4
 
     def _choose(self, node: _Node) -> _Cuts | None:
         in_turn = np.roll(self._preferred_axes, -len(node.path)).tolist()

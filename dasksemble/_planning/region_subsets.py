@@ -15,7 +15,7 @@ from dasksemble._core.columns.reading import Reading
 from dasksemble._core.filters import ALL_ROWS, among
 from dasksemble._core.rows import Rows
 from dasksemble._core.seeds import hash_units
-from dasksemble._data.census import Census, informative_size
+from dasksemble._data.census import Census
 from dasksemble._planning.axes import cut_sample
 from dasksemble._planning.cuts import TOLERANCE
 from dasksemble._planning.labels import HashedRowSample, HashedSample, Labels
@@ -34,7 +34,7 @@ _SAMPLE_ROWS = 50_000
 _SAMPLE_ROWS_PER_REGION = 200
 _MOST_SEEN_SHARE = 0.25  # of the units, whose y may shape the cuts
 _SAFE_SHARE = 0.85  # of the bound on a subset, since the sample only estimates a region's size
-_LEAST_AUTO_SIZE = 400  # less can't spare a sample that is large enough to cut
+_LEAST_ROWS, _LEAST_MINORITY_ROWS, _LEAST_MINORITY_UNITS = 400, 80, 10
 _PREFIX = "view:"
 
 
@@ -137,8 +137,7 @@ class RegionsIfPossible(RegionSubsets):
     """For ``"auto"`` and sizes: regions, or random subsets if X offers nothing to cut."""
 
     def samples(self, census: Census, nesting: Nesting) -> Samples | None:
-        is_small = informative_size(census.strata.rows_per_class) < _LEAST_AUTO_SIZE
-        if is_small or not census.is_dense_table:
+        if not (census.is_dense_table and _can_spare_a_sample(census)):
             return None
         return super().samples(census, nesting)
 
@@ -153,6 +152,16 @@ class RegionsIfPossible(RegionSubsets):
         if layout.subsets:
             return layout
         return RandomSubsets(most_values=self.most_values).layout(labels, nesting)
+
+
+def _can_spare_a_sample(census: Census) -> bool:
+    """Whether a sample would be large enough to cut, and leave level one a second class."""
+    may_take_minority = census.minority_units <= _MOST_SEEN_SHARE * census.n_units
+    return (
+        census.n_rows >= _LEAST_ROWS
+        and census.minority_rows >= _LEAST_MINORITY_ROWS
+        and (census.minority_units >= _LEAST_MINORITY_UNITS or not may_take_minority)
+    )
 
 
 def _check_count(n_subsets: int) -> None:

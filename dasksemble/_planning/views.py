@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count, islice
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from dasksemble._planning.axes import CutSample
 from dasksemble._planning.cuts import LEAST_ROWS, Cutter, MedianCutter, TreeCutter
 from dasksemble.regions import View
 
-_KINDS: tuple[tuple[str, type[Cutter]], ...] = (("tree", TreeCutter), ("medians", MedianCutter))
 _MOST_UNEVEN = 2  # no subset has more than this many times the mean size of a region
 
 
@@ -64,19 +64,26 @@ def learn_views(
     n_regions = max(min(n_regions, n_rows // (2 * LEAST_ROWS)), 1)
     most_share = min(most_share, _MOST_UNEVEN / n_regions)
     columns: list[ViewColumn] = []
-    for number in range(n_views):
-        round_number, kind_number = divmod(number, len(_KINDS))
-        name, kind = _KINDS[kind_number]
-        if round_number:
-            name += f"_{round_number + 1}"
-        cutter = kind(sample, n_regions, most_share * n_rows, n_passed_over=round_number)
-        view, sizes = cutter.grow(name + suffix)
+    for name, kind, ranking in islice(_ways_to_cut(sample), n_views):
+        view, sizes = kind(sample, n_regions, most_share * n_rows, ranking).grow(name + suffix)
         shares = np.array(sizes) / n_rows if n_rows else np.ones(1)
         n_parts = np.maximum(np.ceil(shares / most_share), 1).astype(int)
         column = ViewColumn(view, n_parts, shares, derive_seed(seed, view.name))
         if not _repeats(column, columns):
             columns.append(column)
     return columns
+
+
+def _ways_to_cut(sample: CutSample) -> Iterator[tuple[str, type[Cutter], list[int]]]:
+    """The name, cutter and ranking of each view. After four, the best axes go to the back."""
+    for shift in count():
+        by_gain = np.roll(sample.by_gain, -shift).tolist()
+        by_splits = np.roll(sample.by_splits, -shift).tolist()
+        first, second = f"_{2 * shift + 1}" if shift else "", f"_{2 * shift + 2}"
+        yield f"tree{first}", TreeCutter, by_gain
+        yield f"medians{first}", MedianCutter, by_splits
+        yield f"medians{second}", MedianCutter, by_gain
+        yield f"tree{second}", TreeCutter, by_splits
 
 
 def _repeats(column: ViewColumn, earlier: Sequence[ViewColumn]) -> bool:

@@ -11,6 +11,7 @@ from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import BayesianRidge, Lasso, Ridge
 from sklearn.model_selection import TimeSeriesSplit
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
@@ -50,6 +51,25 @@ def test_auto_is_random_where_regions_have_nothing_to_offer(learners, rows, opti
     explicit = SubsembleRegressor(learners, subsets=2, **OPTIONS, **options).fit(rows, y)
     pd.testing.assert_frame_equal(model.level_one_, explicit.level_one_)
     assert len(model.level_one_) == len(y)
+
+
+def test_auto_is_random_if_a_sample_could_take_all_of_a_class():
+    groups = np.arange(len(Y)) // 150
+    labels = (groups < 2) & (X[:, 0] > 0)
+    model = SubsembleClassifier(GaussianNB(), **OPTIONS).fit(X, labels, groups=groups)
+    assert len(model.level_one_) == len(Y)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_rare", "n_folds"), [(19_000, 5000, 5), (21_000, 1000, 1), (21_000, 900, 3)]
+)
+def test_views_get_a_holdout_sooner(n_rows, n_rare, n_folds):
+    rows = np.random.default_rng(0).normal(size=(n_rows, 2))
+    labels = np.where(np.arange(n_rows) < n_rare, 2, rows[:, 0] > 0)
+    model = SubsembleClassifier(GaussianNB(), random_state=0).fit(rows, labels)
+    assert len(model._fitted.blocks.fold_names) == n_folds
+    trained_share = model.summary()["rows"].iloc[0] / n_rows
+    assert trained_share == pytest.approx(0.95 if n_folds == 1 else 1, abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["numpy", "dask_array"])

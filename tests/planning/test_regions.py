@@ -153,6 +153,12 @@ def test_noise_shows_no_skill():
     assert model.cv_risk_.min() > np.var(y[model.level_one_.index])
 
 
+def test_wide_data_is_cut_on_the_features_that_matter():
+    rows = np.random.default_rng(0).normal(size=(4000, 300))
+    model = fit(DummyRegressor(), rows, 2 * rows[:, 150] + rows[:, 299])
+    assert set(model.summary()["cut_on"].iloc[0].split(", ")) <= {"x150", "x299"}
+
+
 def test_regions_beat_random_subsets_where_detail_matters():
     rng = np.random.default_rng(0)
     rows = rng.random((8000, 2))
