@@ -1,9 +1,9 @@
 """Regions beside the same learner on all rows.
 
-Usage: python benchmarks/regions.py SUITE_FOLDER [accuracy | prediction | kernels ...] [--regions N]
+Usage: python benchmarks/regions.py SUITE_FOLDER [STUDY ...] [--regions N ...]
 
-SUITE_FOLDER holds covertype, nycflights13, fremtpl2 and protein as Parquet files with a column
-"target". The first quarter of each is the test set.
+SUITE_FOLDER holds the data sets that are named below, as Parquet files with a column "target" and
+rows in random order. The first quarter of each is the test set.
 """
 
 import argparse
@@ -29,19 +29,24 @@ from dasksemble.boosting import EarlyStoppingClassifier, EarlyStoppingRegressor
 BOOSTING = {"n_estimators": 1000, "num_leaves": 127, "verbose": -1, "random_state": 0}
 FOREST = {"n_estimators": 30, "min_samples_leaf": 3, "max_features": 1 / 3, "random_state": 0}
 LARGE = ("covertype", "nycflights13", "fremtpl2")
+SMALL = ("concrete", "phoneme", "letter")
 
 
 def load(folder, name):
     """X and y to train on, then to test on. Covertype becomes its commonest class or not."""
     X = pd.read_parquet(folder / f"{name}.parquet")
-    y = X.pop("target")
     if name in ("covertype", "fremtpl2"):
-        y = y == y.mode()[0]
+        X["target"] = X["target"] == X["target"].mode()[0]
     for column, dtype in X.dtypes.items():
         if dtype.kind == "M":
             X[column] = X[column].astype("int64")
         elif dtype.kind == "O":
             X[column] = X[column].astype("category")
+    return split(X)
+
+
+def split(X):
+    y = X.pop("target")
     n_test = len(X) // 4
     return X[n_test:], y[n_test:].to_numpy(), X[:n_test], y[:n_test].to_numpy()
 
@@ -52,7 +57,7 @@ def as_codes(X):
 
 def tree_studies(X, y, X_test, y_test):
     """Each learner, with the data in a form that it takes."""
-    is_labels = y.dtype == bool
+    is_labels = y.dtype.kind in "bO"
     boosting = EarlyStoppingClassifier if is_labels else EarlyStoppingRegressor
     forest = RandomForestClassifier if is_labels else RandomForestRegressor
     yield "LightGBM", boosting(**BOOSTING), (X, y, X_test, y_test)
@@ -67,7 +72,8 @@ def subsemble(learner, subsets):
 def loss(model, X, y):
     if not is_classifier(model):
         return mean_squared_error(y, model.predict(X))
-    return log_loss(y, np.clip(model.predict_proba(X)[:, 1], 1e-4, 1 - 1e-4))
+    probabilities = np.maximum(model.predict_proba(X), 1e-4)  # a forest's can be 0
+    return log_loss(y, probabilities / probabilities.sum(axis=1, keepdims=True))
 
 
 def fitted(model, X, y, X_test, y_test):
@@ -83,13 +89,38 @@ def accuracy(folder, counts):
     tables["Sim 1"] = pd.DataFrame(X), y, pd.DataFrame(X_test), y_test
     for name, table in tables.items():
         for kind, learner, rows in tree_studies(*table):
-            _, full, full_seconds = fitted(learner, *rows)
-            cells = [name, kind, f"{full_seconds:.0f} s"]
-            for n in counts:
-                model, error, seconds = fitted(subsemble(learner, Regions(n)), *rows)
-                of_mean = loss(model.restack("mean"), *rows[2:])
-                cells.append(f"{error / full:.3f} ({of_mean / full:.3f}), {seconds:.0f} s")
-            print(f"| {' | '.join(cells)} |", flush=True)
+            compare(name, kind, learner, rows, counts)
+
+
+def compare(name, kind, learner, rows, counts):
+    _, full, _ = fitted(learner, *rows)
+    cells = [name, kind]
+    for n in counts:
+        model, error, _ = fitted(subsemble(learner, Regions(n)), *rows)
+        of_mean = loss(model.restack("mean"), *rows[2:])
+        cells.append(f"{error / full:.3f} ({of_mean / full:.3f})")
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def other_data(folder, counts):
+    """The same ratios for small, wide and later data, and many classes."""
+    X, y, X_test, y_test = load(folder, "nycflights13")
+    flights = pd.concat([X, X_test]).assign(target=np.append(y, y_test))
+    X, y, X_test, y_test = data(20_000, 500)
+    tables = {
+        "Flights, later dates": split(flights.sort_values("time_hour", ascending=False)),
+        "Sim 1 with 480 useless features": (pd.DataFrame(X), y, pd.DataFrame(X_test), y_test),
+    }
+    tables |= {name: load(folder, name) for name in SMALL}
+    for name, table in tables.items():
+        for kind, learner, rows in tree_studies(*table):
+            compare(name, kind, learner, rows, ["auto", counts[0]])
+
+
+def large_forest(_folder, counts):
+    """The same for 20M rows of Sim 1, where each of 10 trees draws a twentieth of its rows."""
+    forest = RandomForestRegressor(**FOREST | {"n_estimators": 10}, max_samples=0.05, n_jobs=-1)
+    compare("Sim 1", "forest", forest, data(20_000_000, 20, dtype=np.float32), counts)
 
 
 def prediction(folder, _counts):
@@ -124,7 +155,9 @@ def kernels(folder, counts):
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
-STUDIES = {study.__name__: study for study in (accuracy, prediction, kernels)}
+STUDIES = {
+    study.__name__: study for study in (accuracy, other_data, large_forest, prediction, kernels)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -304,7 +304,7 @@ class SubsembleRegressor(_Regressor, _Subsemble):
 
 @dataclass(eq=False, repr=False)
 class SubsembleClassifier(_Classifier, _Subsemble):
-    """Fit classifiers on disjoint, stratified subsets of the rows, and learn how to combine them.
+    """Fit classifiers on disjoint subsets of the rows, and learn how to combine them.
 
     {parameters}
 
@@ -386,7 +386,8 @@ _SHARED_DOC = """Parameters
         classifiers also "nnloglik", "convex_loglik" or "auc"; or any scikit-learn estimator.
     cv : "auto", int, float or splitter, default="auto"
         A number of folds, the share of one holdout, or a splitter whose test sets are
-        disjoint. "auto" is 10 folds on small data, then fewer, and a holdout from 100,000 rows.
+        disjoint. "auto" is 10 folds on small data, then fewer, and a holdout from 100,000 rows,
+        or sooner with regions.
     level_one_rows : "auto", int or None, default="auto"
         The most rows that the metalearner trains on. "auto" is 100,000, or 20,000 for regions,
         or more for a rare class.
@@ -400,8 +401,11 @@ _SHARED_DOC = """Parameters
         Seeds the splits, and every learner whose own ``random_state`` is None.
     verbose : "auto" or bool, default="auto"
         "auto" shows a progress bar on a terminal or in a notebook, after two seconds.
-    subsets : "auto", int, Regions, tuple, "partitions", "supervised" or clusterer, default="auto"
-        Subsemble only. How rows fall into subsets. A tuple holds ints and `Regions`.
+    subsets : str, int, Regions, tuple or clusterer, default="auto"
+        Subsemble only. How rows fall into subsets. "auto" is `Regions`, but random subsets for
+        linear learners and for small, sparse or text X. A size such as "500MB" is "auto" with
+        that bound on a subset. An int is that many random subsets, and a tuple holds ints and
+        `Regions`. There are also "partitions" and "supervised".
     assignment : {"crossprod", "divisor"}, default="crossprod"
         Subsemble only. Each learner on each subset, or learner ``j mod L`` on subset ``j``.
     clip : bool, default=False

@@ -40,8 +40,8 @@ class Regions(BaseEstimator):
     Parameters
     ----------
     n : int or "auto", default="auto"
-        The regions of each view. "auto" is the fewest that keep each within the bound on a
-        subset's size, and at least two. Small data may get fewer than `n`.
+        The regions of each view. "auto" is the fewest that keep each within 50 MB,
+        and at least two. Small data may get fewer than `n`.
     views : int, default=2
         The ways of cutting.
 
