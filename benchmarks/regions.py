@@ -35,7 +35,7 @@ SMALL = ("concrete", "phoneme", "letter")
 def load(folder, name):
     """X and y to train on, then to test on. Covertype becomes its commonest class or not."""
     X = pd.read_parquet(folder / f"{name}.parquet")
-    if name in ("covertype", "fremtpl2"):
+    if name in ("covertype", "fremtpl2", "phoneme"):
         X["target"] = X["target"] == X["target"].mode()[0]
     for column, dtype in X.dtypes.items():
         if dtype.kind == "M":
@@ -64,9 +64,9 @@ def tree_studies(X, y, X_test, y_test):
     yield "forest", forest(**FOREST, n_jobs=-1), (as_codes(X), y, as_codes(X_test), y_test)
 
 
-def subsemble(learner, subsets):
+def subsemble(learner, subsets, cv="auto"):
     kind = SubsembleClassifier if is_classifier(learner) else SubsembleRegressor
-    return kind(learner, subsets=subsets, random_state=0)
+    return kind(learner, subsets=subsets, cv=cv, random_state=0)
 
 
 def loss(model, X, y):
@@ -92,29 +92,36 @@ def accuracy(folder, counts):
             compare(name, kind, learner, rows, counts)
 
 
-def compare(name, kind, learner, rows, counts):
+def compare(name, kind, learner, rows, counts, cv="auto"):
     _, full, _ = fitted(learner, *rows)
     cells = [name, kind]
     for n in counts:
-        model, error, _ = fitted(subsemble(learner, Regions(n)), *rows)
+        model, error, _ = fitted(subsemble(learner, Regions(n), cv), *rows)
         of_mean = loss(model.restack("mean"), *rows[2:])
         cells.append(f"{error / full:.3f} ({of_mean / full:.3f})")
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def other_data(folder, counts):
-    """The same ratios for small, wide and later data, and many classes."""
+    """The same ratios for small, wide and later data, and many classes: "auto" and one count."""
     X, y, X_test, y_test = load(folder, "nycflights13")
     flights = pd.concat([X, X_test]).assign(target=np.append(y, y_test))
-    X, y, X_test, y_test = data(20_000, 500)
+    X, y, X_test, y_test = data(20_000, 200)
     tables = {
         "Flights, later dates": split(flights.sort_values("time_hour", ascending=False)),
-        "Sim 1 with 480 useless features": (pd.DataFrame(X), y, pd.DataFrame(X_test), y_test),
+        "Sim 1 with 180 useless features": (pd.DataFrame(X), y, pd.DataFrame(X_test), y_test),
     }
     tables |= {name: load(folder, name) for name in SMALL}
     for name, table in tables.items():
         for kind, learner, rows in tree_studies(*table):
-            compare(name, kind, learner, rows, ["auto", counts[0]])
+            compare(
+                name,
+                kind,
+                learner,
+                rows,
+                ["auto", counts[0]],
+                cv=3 if len(rows[1]) < 100_000 else "auto",
+            )
 
 
 def large_forest(_folder, counts):

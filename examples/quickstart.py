@@ -1,4 +1,4 @@
-"""Fit a Subsemble on Parquet files, beside naive averaging and one fit on all rows."""
+"""Fit a Subsemble on Parquet files, beside random subsets and one fit on all rows."""
 
 import tempfile
 import time
@@ -28,15 +28,15 @@ with tempfile.TemporaryDirectory() as folder:
     print(f"{'':<16}{'RMSE, minutes':>14}{'fit, s':>10}")
 
     start = time.perf_counter()
-    model = SubsembleRegressor(learner, subsets=4, random_state=0).fit(df, "arr_delay")
+    model = SubsembleRegressor(learner, random_state=0).fit(df, "arr_delay")
     report("Subsemble", model, start)
 
     start = time.perf_counter()
-    naive = SubsembleRegressor(learner, subsets=4, final_estimator="mean", random_state=0)
-    report("Naive average", naive.fit(df, "arr_delay"), start)
+    at_random = SubsembleRegressor(learner, subsets=4, random_state=0)
+    report("Random subsets", at_random.fit(df, "arr_delay"), start)
 
     start = time.perf_counter()
     whole = df.compute()  # only the full fit needs all rows in memory
     report("Full fit", learner.fit(whole[flights.FEATURES], whole["arr_delay"]), start)
 
-print(f"\n{model.summary().round(2).to_string()}")
+print(f"\n{model.summary(regions=True).round(1).to_string()}")
