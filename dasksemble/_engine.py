@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.filters import ALL_ROWS
@@ -21,30 +23,38 @@ from dasksemble._data.table import Table
 from dasksemble._execution.store import Store, load_or_store
 from dasksemble._graph.running import Job, run_fits
 from dasksemble._graph.samples import gather_rows, learn_subsets
+from dasksemble._learners.requests import failed_in_region
 from dasksemble._planning.needs import needs_of
-from dasksemble._planning.parameters import choose_strategies
+from dasksemble._planning.parameters import choose_strategies, has_automatic_regions
 from dasksemble._planning.planner import Facts, make_plan
 from dasksemble._planning.validation import ValidationStrategy
 from dasksemble._stacking.stack import fit_stack
 
+_T = TypeVar("_T")
+
 
 def fit(ensemble: Ensemble, X: Data, arguments: Mapping[str, Argument]) -> FittedState:
     """Fit an ensemble, which is not changed. `arguments` holds y, weights, groups and labels."""
-    table, store, facts = prepare(ensemble, X, arguments)  # 1 to 3
-    plan, labels = make_plan(ensemble, facts)  # 4. Plan
-    results = run_fits(Job(plan, labels, table, store))  # 5. Graph
-    return fit_stack(results)  # 6. Stack
+
+    def stages(allow_regions: bool) -> FittedState:
+        table, store, facts = prepare(ensemble, X, arguments, allow_regions)  # 1 to 3
+        plan, labels = make_plan(ensemble, facts)  # 4. Plan
+        results = run_fits(Job(plan, labels, table, store))  # 5. Graph
+        return fit_stack(results)  # 6. Stack
+
+    return with_subsets_that_work(ensemble, stages, stacklevel=4)
 
 
 def prepare(
     ensemble: Ensemble,
     X: Data,
     arguments: Mapping[str, Argument],
+    allow_regions: bool,
     outer: ValidationStrategy | None = None,
 ) -> tuple[Table, Store | None, Facts]:
     """Check all input, and find out what planning needs. `outer` is that of `cross_validate`."""
     # 1. Parameters
-    strategies = choose_strategies(ensemble, arguments, is_evaluation=outer is not None)
+    strategies = choose_strategies(ensemble, arguments, outer, allow_regions)
     needs = needs_of(ensemble, strategies, outer)
 
     # 2. Table
@@ -70,3 +80,23 @@ def prepare(
     if needs.gather_targets:
         targets = gather_rows(table, labels, ALL_ROWS, keep_features=False)
     return table, store, Facts(seed, labels, strategies, readings, targets, load_or_store=stored)
+
+
+def with_subsets_that_work(ensemble: Ensemble, stages: Callable[[bool], _T], stacklevel: int) -> _T:
+    """If a learner fails in regions that we chose for it, start again with random subsets.
+
+    `stages` takes whether we may choose regions. `stacklevel` counts from the caller.
+    """
+    try:
+        return stages(True)
+    except Exception as error:
+        if not (failed_in_region(error) and has_automatic_regions(ensemble)):
+            raise
+        cause, _, _ = str(error).rpartition("\n")  # the last line is advice
+    result = stages(False)
+    warnings.warn(
+        f"{cause}\nIt can't be fitted in regions, so the subsets are random instead. To skip the "
+        "first attempt, set subsets to an int.",
+        stacklevel=stacklevel + 1,
+    )
+    return result

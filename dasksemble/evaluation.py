@@ -157,18 +157,22 @@ def cross_validate(
         "outer_fold": fold,
         "fold": inner_fold,
     }
-    table, store, facts = _engine.prepare(ensemble, X, arguments, outer)
-    plan, labels, folds = plan_evaluation(ensemble, facts, outer)
-    if loss == "auc":
-        _check_auc(facts.census, len(folds))
-    names = [model.name for model in plan.models]
-    for name in _RESERVED:
-        if name in names:
-            raise ValueError(f"Rename the learner {name!r}: the result has a row of that name.")
 
-    outer_folds = run_outer_folds(Job(plan, labels, table, store), folds, _stack_and_predict)
-    warn_of_dropped([error for each in outer_folds for error in each.errors], stacklevel=2)
-    return _report(outer_folds, names, facts.census.outcome, loss, confidence)
+    def stages(allow_regions: bool) -> CrossValidation:
+        table, store, facts = _engine.prepare(ensemble, X, arguments, allow_regions, outer)
+        plan, labels, folds = plan_evaluation(ensemble, facts, outer)
+        if loss == "auc":
+            _check_auc(facts.census, len(folds))
+        names = [model.name for model in plan.models]
+        for name in _RESERVED:
+            if name in names:
+                raise ValueError(f"Rename the learner {name!r}: the result has a row of that name.")
+
+        outer_folds = run_outer_folds(Job(plan, labels, table, store), folds, _stack_and_predict)
+        warn_of_dropped([error for each in outer_folds for error in each.errors], stacklevel=4)
+        return _report(outer_folds, names, facts.census.outcome, loss, confidence)
+
+    return _engine.with_subsets_that_work(ensemble, stages, stacklevel=2)
 
 
 def _check_auc(census: Census, n_folds: int) -> None:

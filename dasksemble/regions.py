@@ -98,6 +98,8 @@ class Axis:
             return X[:, self.position].astype(float)
         else:
             column = pd.Series(X[:, self.position])
+        if self.reading.get("lenient"):
+            return pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
         if kind == "number":
             return read_numbers(self.name, column, self.reading)
         if kind == "duration":

@@ -8,7 +8,7 @@ from itertools import product
 
 from dask.task_spec import DataNode, Task, TaskRef
 
-from dasksemble._core.filters import ALL_ROWS, RowFilter
+from dasksemble._core.filters import RowFilter
 from dasksemble._execution.graph import Key, refs, refs_by_name
 from dasksemble._graph.dispatch import Dispatcher
 from dasksemble._learners.requests import FitRequest
@@ -81,7 +81,7 @@ class Builder:
             keep_model=keep,
             clip_range=plan.clip_range,
             may_fail=plan.may_fail,
-            is_regional=model.subset.predicts != ALL_ROWS,
+            is_regional=model.subset.is_regional,
         )
 
     def add_tasks(self, plan: Plan) -> None:

@@ -25,6 +25,7 @@ from dasksemble._learners.seeding import seeded
 FitKey: TypeAlias = tuple[str, RowFilter]
 
 _FAMILIAR_ERRORS = (ValueError, TypeError, MemoryError)  # these keep their type when re-raised
+_REGION_NOTE = "If it needs rows from all of feature space, set subsets to an int."
 
 
 class ImpreciseError(ArithmeticError):
@@ -132,11 +133,16 @@ def attempt(request: FitRequest, result: FitResult) -> Iterator[None]:
         if not request.may_fail:
             familiar = [kind for kind in _FAMILIAR_ERRORS if isinstance(error, kind)]
             kind = familiar[0] if familiar else RuntimeError
-            fix = 'Fix or remove it, or set on_error="drop".'
+            failure = kind(f'{result.error}\nFix or remove it, or set on_error="drop".')
             if request.is_regional:
-                fix += " If it needs rows from all of feature space, set subsets to an int."
-            raise kind(f"{result.error}\n{fix}") from error
+                failure.add_note(_REGION_NOTE)
+            raise failure from error
     result.seconds += time.perf_counter() - start
+
+
+def failed_in_region(error: Exception) -> bool:
+    """Whether `attempt` raised this for a region. Its note survives the way from a worker."""
+    return _REGION_NOTE in getattr(error, "__notes__", ())
 
 
 def _failure(request: FitRequest, error: Exception) -> str:

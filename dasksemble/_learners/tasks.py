@@ -10,21 +10,29 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias, cast
 
-import numpy as np
 from sklearn import set_config
+from sklearn.base import is_regressor
+from sklearn.dummy import DummyRegressor
 from sklearn.pipeline import Pipeline
 
 from dasksemble._core.filters import RowFilter
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import Rows
-from dasksemble._core.tally import tally
 from dasksemble._core.types import Estimator
 from dasksemble._learners.fitting import fit_learner, fit_transformer
-from dasksemble._learners.inspection import Steps, apply_steps, last_step, unfitted_copy
+from dasksemble._learners.inspection import (
+    Steps,
+    apply_steps,
+    is_built_in,
+    is_frozen,
+    last_step,
+    unfitted_copy,
+)
 from dasksemble._learners.kernels.grid import BlockGrid
 from dasksemble._learners.kernels.least_squares import FitsFromMoments, Statistics
 from dasksemble._learners.kernels.protocol import FitKernel, SolvedFits
+from dasksemble._learners.mending import mendings
 from dasksemble._learners.out_of_bag import ask_for_out_of_bag, pop_out_of_bag
 from dasksemble._learners.predicting import ModelGroup
 from dasksemble._learners.requests import (
@@ -38,8 +46,6 @@ from dasksemble._learners.requests import (
     require_finite,
 )
 from dasksemble.scaling import ScaledRegressor
-
-_SCARCE_ROWS = 20
 
 
 def fit_and_predict(
@@ -158,29 +164,25 @@ def fit_after_prefix(
 def _fit_one(
     learner: Estimator, request: FitRequest, rows: Rows, tests: TestSets, settings: FitSettings
 ) -> FitResult:
-    """A region may cut off a few rows of a class, or have only a few in some fold.
-
-    Many learners refuse that, as when they stratify. They get a second try without those rows.
-    """
+    """If a learner refuses the rows of a region, it gets further tries on mended ones."""
     if not request.is_regional:
         return _fit_on(learner, request, rows, tests, settings)
     if not rows.weight_or_ones.any():
         return FitResult()
-    is_scarce = _in_scarce_stratum(rows, settings.outcome)
-    if not is_scarce.any() or (is_scarce.all() and len(rows) >= _SCARCE_ROWS):
+    is_constant = rows.y.min() == rows.y.max()
+    if is_constant and is_regressor(learner) and not (is_built_in(learner) or is_frozen(learner)):
+        learner = DummyRegressor()  # some losses refuse a y that is all zero
+    remaining = mendings(rows, settings.outcome)
+    if not remaining:
         return _fit_on(learner, request, rows, tests, settings)
 
-    common_rows = rows.take(np.flatnonzero(~is_scarce))  # a fit may overwrite its rows
-    first_try = replace(request, may_fail=True)
-    result = _fit_on(unfitted_copy(learner), first_try, rows, tests, settings)
-    if result.error is None:
-        return result
-    return _fit_one(learner, request, common_rows, tests, settings)
-
-
-def _in_scarce_stratum(rows: Rows, outcome: Outcome) -> np.ndarray:
-    _, stratum = tally(outcome.strata(rows.y), len(rows))
-    return np.bincount(stratum)[stratum] < _SCARCE_ROWS
+    trial = replace(request, may_fail=True)
+    result = _fit_on(unfitted_copy(learner), trial, copy.deepcopy(rows), tests, settings)
+    while result.error is not None and remaining:
+        mended = remaining.pop(0)(rows)
+        this_try = trial if remaining else request
+        result = _fit_on(unfitted_copy(learner), this_try, mended, tests, settings)
+    return replace(result, n_rows=len(rows))
 
 
 def _fit_on(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,6 +33,7 @@ class CutSample:
     targets : rows x columns of numbers that stand for y, each with a mean of 0.
     by_gain : the numbers of the axes, first those that explain most of y.
     by_splits : the same, first those whose effect takes most splits, as an interaction does.
+    cuts_follow_y : whether the targets may set thresholds.
     """
 
     axes: list[Axis]
@@ -41,13 +42,20 @@ class CutSample:
     weight: np.ndarray
     by_gain: list[int]
     by_splits: list[int]
+    cuts_follow_y: bool
 
 
 def cut_sample(
-    sample: Rows, outcome: Outcome, readings: Mapping[Hashable, Reading], seed: int
+    sample: Rows,
+    columns: Sequence[int],
+    outcome: Outcome,
+    readings: Mapping[Hashable, Reading],
+    seed: int,
+    cuts_follow_y: bool,
 ) -> CutSample:
-    """`readings` are those of the ensemble's encoders. With none, each column's dtype decides.
+    """The axes of the columns at these positions.
 
+    `readings` are those of the ensemble's encoders. With none, each column's dtype decides.
     The y of a row with no weight is not used.
     """
     weight = sample.weight_or_ones
@@ -65,10 +73,12 @@ def cut_sample(
     for_ranking = np.sort(for_judging[:_RANKING_ROWS])
 
     axes, values = [], []
-    for position, (name, column) in enumerate(pd.DataFrame(sample.X).items()):
+    frame, level_target = pd.DataFrame(sample.X), targets[:, 0] if cuts_follow_y else None
+    for position in columns:
+        name, column = frame.columns[position], frame.iloc[:, position]
         reading = readings.get(name) or _reading_by_dtype(column)
         template = Axis(name if isinstance(sample.X, pd.DataFrame) else None, position, reading)
-        for axis in _axes_of(template, column, targets[:, 0], weight_for_levels):
+        for axis in _axes_of(template, column, level_target, weight_for_levels):
             own = axis.values(sample.X)
             if (own != own[:1]).any():
                 axes.append(axis)
@@ -79,7 +89,7 @@ def cut_sample(
     )
     if any(len(axis.levels) > FEW_LEVELS for axis in axes):
         weight = _only_at(for_judging, weight)
-    return CutSample(axes, matrix, targets, weight, by_gain, by_splits)
+    return CutSample(axes, matrix, targets, weight, by_gain, by_splits, cuts_follow_y)
 
 
 def _only_at(rows: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -94,13 +104,14 @@ def _reading_by_dtype(column: pd.Series) -> Reading:
     if given in ("date", "zoned date"):
         return {"kind": "date"}
     if given == "text" and holds_numbers(column):
-        return {"kind": "number"}
+        return {"kind": "number", "lenient": True}
     return {"kind": "category" if given == "text" else given}
 
 
 def _axes_of(
-    template: Axis, column: pd.Series, target: np.ndarray, weight: np.ndarray
+    template: Axis, column: pd.Series, target: np.ndarray | None, weight: np.ndarray
 ) -> list[Axis]:
+    """Levels are ordered by their mean target, or with none by their frequency."""
     kind = template.reading["kind"]
     if kind in ("number", "duration"):
         return [template]
@@ -112,7 +123,9 @@ def _axes_of(
         levels = common_levels(template.name, column)
     except TypeError:  # its cells are lists or arrays
         return []
-    # Levels are ordered by their mean target. The code -1 becomes the last one.
+    if target is None:
+        return [replace(template, levels=list(levels), level_values=np.arange(len(levels) + 1.0))]
+    # The code -1 becomes the last one.
     codes = read_levels(template.name, column, levels) % (len(levels) + 1)
     sums = np.bincount(codes, weight * target, minlength=len(levels) + 1)
     counts = np.bincount(codes, weight, minlength=len(levels) + 1)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dasksemble._planning.axes import CutSample
-from dasksemble._planning.rules import Condition, rule_of
+from dasksemble._planning.rules import LARGEST_NUMBER, Condition, rule_of
 from dasksemble.regions import View
 
 LEAST_ROWS = 20  # of the sample, in a region
@@ -103,7 +103,7 @@ class Cutter(ABC):
         if cut is None:
             return None
         (n_left,), (left_quota,) = cut.n_left, cut.left_quota
-        threshold = float(cut.values[n_left - 1])
+        threshold = _between(*cut.values[n_left - 1 : n_left + 1].tolist())
         left = Condition(cut.axis, threshold, is_above=False)
         right = Condition(cut.axis, threshold, is_above=True)
         return [
@@ -178,6 +178,15 @@ class MedianCutter(Cutter):
         for cuts in self._balanced_cuts(node, in_turn):
             return cuts.only([int(np.abs(cuts.n_left - wanted_left).argmin())])
         return None
+
+
+def _between(low: float, high: float) -> float:
+    """A threshold with few digits, near the middle, so that no rounding moves a value across it."""
+    if high == math.inf:
+        return LARGEST_NUMBER
+    middle, margin = low / 2 + high / 2, high / 4 - low / 4
+    candidates = (float(f"{middle:.{n_digits}g}") for n_digits in range(1, 18))
+    return next((each for each in candidates if low + margin < each < high - margin), low)
 
 
 def _as_view(

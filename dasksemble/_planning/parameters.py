@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeGuard
 
 import numpy as np
@@ -29,7 +30,12 @@ from dasksemble._planning.subsets import (
     SubsetStrategy,
     Supervised,
 )
-from dasksemble._planning.validation import GivenFolds, ValidationStrategy, validation_strategy
+from dasksemble._planning.validation import (
+    FromSplitter,
+    GivenFolds,
+    ValidationStrategy,
+    validation_strategy,
+)
 from dasksemble.regions import Regions
 
 _CHOICES = {
@@ -49,23 +55,42 @@ class Strategies(NamedTuple):
 
 
 def choose_strategies(
-    ensemble: Ensemble, arguments: Mapping[str, Argument], is_evaluation: bool
+    ensemble: Ensemble,
+    arguments: Mapping[str, Argument],
+    outer: ValidationStrategy | None,
+    allow_regions: bool,
 ) -> dict[str, Strategies]:
     """Check all parameters. Returns the strategies of each ensemble in the graph, by its path.
 
-    Labels among the `arguments` override the parameters of the outermost one.
+    Labels among the `arguments` override the parameters of the outermost one. `outer` is the
+    validation of `cross_validate`, and `allow_regions` says whether "auto" may take regions.
     """
     _check_parameters(ensemble)
     chosen = {
-        path: Strategies(subset_strategy(each), validation_strategy(each.cv))
+        path: Strategies(subset_strategy(each, allow_regions), validation_strategy(each.cv))
         for path, each in ensembles_in_graph(ensemble)
     }
     if arguments.get("subset") is not None:
         chosen[""] = chosen[""]._replace(subsets=GivenSubsets())
     if arguments.get("fold") is not None:
-        argument = "inner_fold" if is_evaluation else "fold"  # as the user knows it
+        argument = "fold" if outer is None else "inner_fold"  # as the user knows it
         chosen[""] = chosen[""]._replace(validation=GivenFolds("fold", argument))
+    validations = [outer, *(each.validation for each in chosen.values())]
+    if any(isinstance(each, GivenFolds | FromSplitter) for each in validations):
+        return {path: _for_users_folds(each) for path, each in chosen.items()}
     return chosen
+
+
+def _for_users_folds(strategies: Strategies) -> Strategies:
+    """Such folds may hold patients or periods. One row's y then tells of others in its fold."""
+    if not isinstance(strategies.subsets, RegionSubsets):
+        return strategies
+    return strategies._replace(subsets=replace(strategies.subsets, cuts_follow_y=False))
+
+
+def has_automatic_regions(ensemble: Ensemble) -> bool:
+    strategies = (subset_strategy(each) for _, each in ensembles_in_graph(ensemble))
+    return any(isinstance(each, RegionsIfPossible) for each in strategies)
 
 
 def ensembles_in_graph(ensemble: Ensemble, path: str = "") -> Iterator[tuple[str, Ensemble]]:
@@ -80,15 +105,15 @@ def ensembles_in_graph(ensemble: Ensemble, path: str = "") -> Iterator[tuple[str
                 yield from ensembles_in_graph(learner, f"{path}{name}/")
 
 
-def subset_strategy(ensemble: Ensemble) -> SubsetStrategy:
+def subset_strategy(ensemble: Ensemble, allow_regions: bool = True) -> SubsetStrategy:
     """Refuses a ``subsets`` parameter that is not valid."""
     if not isinstance(ensemble, Subsemble):
         return NoSubsets()
     subsets = ensemble.subsets
     if is_option(subsets, "auto"):
-        return _automatic_subsets(ensemble, most_values=None)
+        return _automatic_subsets(ensemble, allow_regions, most_values=None)
     if isinstance(subsets, str) and (most_values := limits.values_in(subsets)):
-        return _automatic_subsets(ensemble, most_values)
+        return _automatic_subsets(ensemble, allow_regions, most_values)
     by_name = {"partitions": Partitions(), "supervised": Supervised()}
     if isinstance(subsets, str) and subsets in by_name:
         return by_name[subsets]
@@ -107,17 +132,24 @@ def subset_strategy(ensemble: Ensemble) -> SubsetStrategy:
     require(0 < n_distinct == len(entries), "subsets", subsets, kinds)
     limits.check(sum(counts), limits.SUBSETS, "subsets", "Ask for fewer.")
     if regions:
-        return RegionSubsets(regions, Resolutions(counts) if counts else None)
+        random = Resolutions(counts) if counts else None
+        return RegionSubsets(regions, _learners_of(ensemble), random)
     return Resolutions(counts) if isinstance(subsets, tuple | list) else RandomSubsets(counts[0])
 
 
-def _automatic_subsets(ensemble: Subsemble, most_values: int | None) -> SubsetStrategy:
+def _automatic_subsets(
+    ensemble: Subsemble, allow_regions: bool, most_values: int | None
+) -> SubsetStrategy:
     """Random subsets cost a linear model nothing, and its kernel is quickest on them."""
-    learners = [learner for _, learner in named_learners(ensemble.estimators)]
+    learners = _learners_of(ensemble)
     are_linear = bool(learners) and all(find_kernel(FIT_KERNELS, each) for each in learners)
-    if are_linear or ensemble.assignment == "divisor":  # which shares out many subsets
+    if are_linear or ensemble.assignment == "divisor" or not allow_regions:
         return RandomSubsets(most_values=most_values)
-    return RegionsIfPossible([Regions()], most_values=most_values)
+    return RegionsIfPossible([Regions()], learners, most_values=most_values)
+
+
+def _learners_of(ensemble: Ensemble) -> list[Estimator]:
+    return [learner for _, learner in named_learners(ensemble.estimators)]
 
 
 def _is_clusterer(value: object) -> TypeGuard[Estimator]:

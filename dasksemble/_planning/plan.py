@@ -37,6 +37,11 @@ class Subset:
     parts: tuple[Subset, ...] = ()
 
     @property
+    def is_regional(self) -> bool:
+        """Whether it lies in one of several regions."""
+        return self.predicts != ALL_ROWS
+
+    @property
     def filter(self) -> RowFilter:
         return ALL_ROWS if self.column is None else among(self.column, self.codes)
 

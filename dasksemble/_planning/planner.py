@@ -87,7 +87,7 @@ def plan_ensemble(
         round_robin=layout.round_robin,
         level_one_rows=n_most,
         targets=facts.targets,
-        n_view_models=len(pairs) if layout.has_only_views else 0,
+        n_view_models=_n_view_models(len(pairs), facts, nesting) if layout.has_only_views else None,
     )
     folds, labels = make_folds(strategies.validation, inputs)
 
@@ -176,7 +176,7 @@ def _planned_model(
         risk_basis = "out-of-bag"
     parts = [_planned_model(named_learner, part, folds, census, nesting) for part in subset.parts]
     # The regions of all views have the same codes.
-    identity = (subset.column, subset.codes) if subset.predicts else subset.codes
+    identity = (subset.column, subset.codes) if subset.is_regional else subset.codes
     return PlannedModel(
         name=name if subset.label is None else f"{name}[{subset.label}]",
         learner_name=name,
@@ -203,6 +203,11 @@ def _most_level_one_rows(
     key = "level_one_rows", nesting.seed, nesting.path, len(layout.subsets)
     # Two views and two random subsets must not share their number.
     return facts.load_or_store((*key, "views") if layout.has_only_views else key, rows)
+
+
+def _n_view_models(n_models: int, facts: Facts, nesting: Nesting) -> int:
+    """The first run's number, so that adding a learner keeps the folds and the checkpoint."""
+    return facts.load_or_store(("view_models", nesting.seed, nesting.path), n_models)
 
 
 def _check_no_subset_is_emptied(subsets: Sequence[Subset], folds: Folds, labels: Labels) -> None:

@@ -15,24 +15,26 @@ from dasksemble._core.columns.reading import Reading
 from dasksemble._core.filters import ALL_ROWS, among
 from dasksemble._core.rows import Rows
 from dasksemble._core.seeds import hash_units
+from dasksemble._core.types import Estimator
 from dasksemble._data.census import Census
 from dasksemble._planning.axes import cut_sample
 from dasksemble._planning.cuts import TOLERANCE
 from dasksemble._planning.labels import HashedRowSample, HashedSample, Labels
 from dasksemble._planning.plan import Nesting, Subset
 from dasksemble._planning.subsets import (
+    MOST_SEEN_SHARE,
     RandomSubsets,
     SubsetLayout,
     SubsetStrategy,
     no_random_subsets,
     share_for,
 )
+from dasksemble._planning.used_columns import used_columns
 from dasksemble._planning.views import ViewColumn, learn_views
 from dasksemble.regions import Regions
 
 _SAMPLE_ROWS = 50_000
 _SAMPLE_ROWS_PER_REGION = 200
-_MOST_SEEN_SHARE = 0.25  # of the units, whose y may shape the cuts
 _SAFE_SHARE = 0.85  # of the bound on a subset, since the sample only estimates a region's size
 _LEAST_ROWS, _LEAST_MINORITY_ROWS, _LEAST_MINORITY_UNITS = 400, 80, 10
 _PREFIX = "view:"
@@ -54,12 +56,16 @@ class RegionSubsets(SubsetStrategy):
 
     Attributes
     ----------
+    learners : the user's, if any. Only columns that they use are cut on.
     most_values : the bound on one subset, if the user has given a size.
+    cuts_follow_y : if not, y only ranks the features. It sets no threshold, and orders no levels.
     """
 
     regions: Sequence[Regions]
+    learners: Sequence[Estimator]
     random: SubsetStrategy | None = None
     most_values: int | None = None
+    cuts_follow_y: bool = True
 
     def __post_init__(self) -> None:
         for each in self.regions:
@@ -78,12 +84,13 @@ class RegionSubsets(SubsetStrategy):
         counts = [self._n_regions(each, census) for each in self.regions]
         _check_count(sum(each.views * n for each, n in zip(self.regions, counts, strict=True)))
         n_rows = max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_REGION * max(counts))
-        seed = nesting.seed_for("subsets")
+        # All ensembles of a graph draw alike, or together they would leave level one few rows.
+        seed = Nesting(nesting.seed).seed_for("subsets")
         if census.groups is None:
-            sample = HashedSample(seed, min(share_for(n_rows, census), _MOST_SEEN_SHARE))
+            sample = HashedSample(seed, min(share_for(n_rows, census), MOST_SEEN_SHARE))
             return Samples(to_cut=sample, seen=sample)
         draws = np.sort(hash_units(np.arange(census.n_units), seed))
-        exact_share = float(draws[int(_MOST_SEEN_SHARE * census.n_units)])
+        exact_share = float(draws[int(MOST_SEEN_SHARE * census.n_units)])
         return Samples(
             to_cut=HashedRowSample(seed + 1, share_for(2 * n_rows, census)),
             seen=HashedSample(seed, exact_share),
@@ -94,7 +101,8 @@ class RegionSubsets(SubsetStrategy):
     ) -> dict[str, ViewColumn]:
         """The label column of each view. A row whose y may not be seen has no weight."""
         seed = nesting.seed_for("views")
-        prepared = cut_sample(sample, census.outcome, readings, seed)
+        columns = used_columns(self.learners, sample.X)
+        prepared = cut_sample(sample, columns, census.outcome, readings, seed, self.cuts_follow_y)
         views = []
         for each in self.regions:
             views += learn_views(
@@ -156,7 +164,7 @@ class RegionsIfPossible(RegionSubsets):
 
 def _can_spare_a_sample(census: Census) -> bool:
     """Whether a sample would be large enough to cut, and leave level one a second class."""
-    may_take_minority = census.minority_units <= _MOST_SEEN_SHARE * census.n_units
+    may_take_minority = census.minority_units <= MOST_SEEN_SHARE * census.n_units
     return (
         census.n_rows >= _LEAST_ROWS
         and census.minority_rows >= _LEAST_MINORITY_ROWS
@@ -169,13 +177,13 @@ def _check_count(n_subsets: int) -> None:
     limits.check(n_subsets, limits.SUBSETS, "subsets in all views", fix)
 
 
-def _as_subset(column: str, view: ViewColumn, n_rows: int) -> Subset:
-    name = view.view.name
+def _as_subset(column: str, cuts: ViewColumn, n_rows: int) -> Subset:
+    name = cuts.view.name
     parts: list[Subset] = []
-    for region, (n_parts, share) in enumerate(zip(view.n_parts, view.shares, strict=True)):
+    for region, (n_parts, share) in enumerate(zip(cuts.n_parts, cuts.shares, strict=True)):
         codes = range(len(parts), len(parts) + n_parts)
-        in_region = among(column, codes) if view.view.n_regions > 1 else ALL_ROWS
+        in_region = among(column, codes) if cuts.view.n_regions > 1 else ALL_ROWS
         for number, code in enumerate(codes):
             label = f"{name}:{region}" if n_parts == 1 else f"{name}:{region}.{number}"
             parts.append(Subset(label, n_rows * share / n_parts, column, (code,), in_region))
-    return Subset(name, n_rows, column, tuple(range(len(parts))), view=view, parts=tuple(parts))
+    return Subset(name, n_rows, column, tuple(range(len(parts))), view=cuts, parts=tuple(parts))

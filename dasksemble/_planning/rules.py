@@ -12,6 +12,7 @@ from dasksemble._core.columns.features import DATE_PARTS
 from dasksemble._planning.axes import CutSample
 from dasksemble.regions import Axis
 
+LARGEST_NUMBER = float(np.finfo(float).max)  # only missing values lie above it
 _MOST_LEVELS = 4
 
 
@@ -49,6 +50,8 @@ def _interval(axis: Axis, low: float, high: float, is_missing: np.ndarray) -> st
     name = f"{DATE_PARTS[axis.date_part]} of {axis.name}" if axis.date_part else axis.name
     if is_missing.all():
         return f"{name} is missing"
+    if high == LARGEST_NUMBER:
+        return f"{name} is not missing" if low == -np.inf else f"{name} > {_value(axis, low)}"
     if low == -np.inf:
         return f"{name} <= {_value(axis, high)}"
     if high < np.inf:
@@ -63,4 +66,4 @@ def _value(axis: Axis, value: float) -> str:
         return str(np.datetime64(round(value * 86_400), "s")).removesuffix("T00:00:00")
     if kind == "duration":
         return str(pd.Timedelta(days=value).round("s"))
-    return f"{value:.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
+    return repr(value).removesuffix(".0")

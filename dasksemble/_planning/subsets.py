@@ -22,6 +22,7 @@ from dasksemble.encoding import TableEncoder
 
 _SAMPLE_ROWS = 100_000  # that subsets are learned from
 _QUADRATIC_SAMPLE_ROWS = 5_000
+MOST_SEEN_SHARE = 0.25  # of the units, whose y may shape the subsets
 
 
 @dataclass(frozen=True)
@@ -211,7 +212,7 @@ class Supervised(LearnedSubsets):
     takes_passthrough = False
 
     def sample_share(self, census: Census) -> float:
-        return min(share_for(_SAMPLE_ROWS, census), 0.25)
+        return min(share_for(_SAMPLE_ROWS, census), MOST_SEEN_SHARE)
 
     def learn(self, inputs: LearningInputs) -> SubsetAssigner:
         census = inputs.census

@@ -33,7 +33,7 @@ class FoldInputs:
     ----------
     round_robin : the one that deals out the subsets, which random folds must join.
     targets : y and the groups of all rows, if some strategy `needs_targets`.
-    n_view_models : the models of level one if all are on views, and otherwise 0.
+    n_view_models : the models of level one if all are on views.
     """
 
     labels: Labels
@@ -41,7 +41,7 @@ class FoldInputs:
     round_robin: RoundRobin
     level_one_rows: int
     targets: Rows | None
-    n_view_models: int = 0
+    n_view_models: int | None = None
 
     @property
     def census(self) -> Census:
@@ -172,7 +172,7 @@ class Automatic(ValidationStrategy):
         census, nesting = inputs.census, inputs.nesting
         size = census.effective_size * nesting.table_share
         n_folds, most_share = limits.auto_folds(size), limits.AUTO_HOLDOUT_SHARE
-        if inputs.n_view_models:
+        if inputs.n_view_models is not None:
             n_informative = census.informative_size * nesting.table_share
             n_folds = limits.auto_folds_for_views(size, n_informative, inputs.n_view_models)
             most_share = limits.AUTO_HOLDOUT_SHARE_FOR_VIEWS

@@ -16,6 +16,7 @@ from dasksemble._planning.axes import CutSample
 from dasksemble._planning.cuts import LEAST_ROWS, Cutter, MedianCutter, TreeCutter
 from dasksemble.regions import View
 
+_SPARE_VIEWS = 3  # to try in the place of any that repeat another
 _MOST_UNEVEN = 2  # no subset has more than this many times the mean size of a region
 
 
@@ -64,13 +65,15 @@ def learn_views(
     n_regions = max(min(n_regions, n_rows // (2 * LEAST_ROWS)), 1)
     most_share = min(most_share, _MOST_UNEVEN / n_regions)
     columns: list[ViewColumn] = []
-    for name, kind, ranking in islice(_ways_to_cut(sample), n_views):
+    for name, kind, ranking in islice(_ways_to_cut(sample), n_views + _SPARE_VIEWS):
         view, sizes = kind(sample, n_regions, most_share * n_rows, ranking).grow(name + suffix)
         shares = np.array(sizes) / n_rows if n_rows else np.ones(1)
         n_parts = np.maximum(np.ceil(shares / most_share), 1).astype(int)
         column = ViewColumn(view, n_parts, shares, derive_seed(seed, view.name))
         if not _repeats(column, columns):
             columns.append(column)
+        if len(columns) == n_views:
+            break
     return columns
 
 
@@ -80,10 +83,12 @@ def _ways_to_cut(sample: CutSample) -> Iterator[tuple[str, type[Cutter], list[in
         by_gain = np.roll(sample.by_gain, -shift).tolist()
         by_splits = np.roll(sample.by_splits, -shift).tolist()
         first, second = f"_{2 * shift + 1}" if shift else "", f"_{2 * shift + 2}"
-        yield f"tree{first}", TreeCutter, by_gain
+        if sample.cuts_follow_y:
+            yield f"tree{first}", TreeCutter, by_gain
         yield f"medians{first}", MedianCutter, by_splits
         yield f"medians{second}", MedianCutter, by_gain
-        yield f"tree{second}", TreeCutter, by_splits
+        if sample.cuts_follow_y:
+            yield f"tree{second}", TreeCutter, by_splits
 
 
 def _repeats(column: ViewColumn, earlier: Sequence[ViewColumn]) -> bool:

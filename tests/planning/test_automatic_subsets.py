@@ -8,16 +8,16 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyRegressor
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import BayesianRidge, Lasso, Ridge
 from sklearn.model_selection import TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsRegressor
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from xgboost import XGBClassifier
 
-from dasksemble import Regions, SubsembleClassifier, SubsembleRegressor
+from dasksemble import Regions, SubsembleClassifier, SubsembleRegressor, cross_validate
 from tests.support import Seen, Unfittable, as_kind, frame, regression
 
 X, Y = regression(2000, 4)
@@ -131,15 +131,57 @@ def test_a_level_that_a_region_lacks(encoder):
     assert np.corrcoef(model.predict(rows.assign(side="far right")), Y)[0, 1] > 0.8
 
 
-def test_a_region_with_too_few_rows_in_a_fold_counts_as_empty():
+def test_a_region_with_very_few_rows_in_a_fold():
     time = np.arange(2000.0)[:, None]
-    cut = SubsembleRegressor(DummyRegressor(), **OPTIONS).fit(time, time[:, 0]).estimators_[0]
-    n_train = int(cut.view.threshold[0]) + 3  # two rows of the second region
-    cv = TimeSeriesSplit(2, test_size=100, gap=1800 - n_train)
-    model = SubsembleRegressor(KNeighborsRegressor(), cv=cv, random_state=0).fit(time, time[:, 0])
-    assert_allclose(model.level_one_.loc[1800:1899].iloc[:, 0], time[:n_train].mean())
+    model = SubsembleRegressor(KNeighborsRegressor(), cv=TimeSeriesSplit(2), random_state=0)
+    n_train = int(model.fit(time, time[:, 0]).estimators_[0].view.threshold[0]) + 3
+    model.set_params(cv=TimeSeriesSplit(2, test_size=100, gap=1800 - n_train))
+    assert_allclose(model.fit(time, time[:, 0]).level_one_.loc[1800:1899], n_train - 1, atol=2)
 
 
-def test_a_learner_that_fails_in_regions_names_the_way_out():
-    with pytest.raises(Exception, match="set subsets to an int"):
-        SubsembleRegressor(KNeighborsRegressor(900), **OPTIONS).fit(X, Y)
+def test_a_column_that_is_empty_in_a_region():
+    rows = np.column_stack([X[:, 0] > 0, np.where(X[:, 0] > 0, X[:, 1], np.nan)])
+    y = 10 * rows[:, 0] + np.nan_to_num(rows[:, 1])
+    learner = HistGradientBoostingRegressor(max_iter=30)
+    for form in (rows, frame(rows)):
+        model = SubsembleRegressor(learner, subsets=Regions(2), **OPTIONS).fit(form, y)
+        assert model.score(form, y) > 0.99
+
+
+def test_counts_that_are_all_zero_in_a_region():
+    rows = np.column_stack([X[:, 0] > 0, X[:, 1]])
+    y = 5.0 * rows[:, 0] * (1 + (rows[:, 1] > 0))
+    learner = HistGradientBoostingRegressor(loss="poisson", max_iter=30)
+    assert (
+        SubsembleRegressor(learner, subsets=Regions(2), **OPTIONS).fit(rows, y).score(rows, y)
+        > 0.99
+    )
+
+
+def test_a_stray_word_among_numbers_that_the_sample_misses():
+    rows = frame(X, floor=pd.Series((3 * X[:, 3]).astype(int), dtype=object))
+    model = SubsembleRegressor(DummyRegressor(), **OPTIONS).fit(rows, X[:, 3] ** 3)
+    assert "floor" in model.summary()["cut_on"].iloc[0]
+    rows.loc[0, "floor"] = "10A"
+    assert np.isfinite(model.predict(rows)).all()
+
+
+def test_auto_turns_to_random_subsets_if_a_learner_fails_in_regions(anywhere):
+    rows, labels = X[:, :1], np.digitize(X[:, 0], [-0.6, 0.6])
+    learner = GaussianNB(priors=[0.3, 0.4, 0.3])
+    model, random = (SubsembleClassifier(learner, subsets=s, **OPTIONS) for s in ("auto", 2))
+    with pytest.warns(UserWarning, match=r"(?s)priors.*random instead") as caught:
+        model.fit(rows, labels)
+    assert caught[0].filename == __file__
+    pd.testing.assert_frame_equal(model.level_one_, random.fit(rows, labels).level_one_)
+    with pytest.warns(UserWarning, match="random instead"):
+        assert "gaussiannb[0]" in cross_validate(model, rows, labels, cv=2).risk.index
+    with pytest.raises(ValueError, match="set subsets to an int"):
+        model.set_params(subsets=Regions()).fit(rows, labels)
+
+
+@pytest.mark.parametrize("subsets", ["auto", Regions(8)])
+def test_further_tries_hide_no_error(subsets):
+    labels = np.arange(len(Y)) < 90
+    with pytest.raises(ValueError, match="typo"):
+        SubsembleClassifier(KNeighborsClassifier(metric="typo"), subsets=subsets).fit(X, labels)

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.compose import make_column_transformer
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge
-from sklearn.model_selection import GridSearchCV, TimeSeriesSplit
+from sklearn.model_selection import GridSearchCV, PredefinedSplit, TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -145,6 +145,56 @@ def test_no_row_is_validated_whose_y_shaped_the_cuts_or_the_model(grouped):
     assert_array_equal(result.predictions.index, model.level_one_.index)
 
 
+@pytest.mark.parametrize("way", ["fold", "splitter", "outer"])
+def test_folds_of_whole_patients_show_no_skill_on_noise(way):
+    rng = np.random.default_rng(0)
+    patient = np.repeat(np.arange(100), 20)
+    y = rng.normal(size=100)[patient]
+    rows = pd.DataFrame({"name": patient.astype(str), "number": patient, "x": rng.random(len(y))})
+    model = SubsembleRegressor(DummyRegressor(), subsets=Regions(4), cv=2, random_state=0)
+    if way == "outer":
+        risks = cross_validate(model, rows, y, fold=patient % 5).risk["risk"]
+    elif way == "fold":
+        risks = model.fit(rows, y, fold=patient % 5).cv_risk_
+    else:
+        risks = model.set_params(cv=PredefinedSplit(patient % 5)).fit(rows, y).cv_risk_
+    assert risks.min() > 0.9 * y.var()
+
+
+@pytest.mark.parametrize(
+    "selector",
+    [
+        make_column_transformer(("passthrough", ["x0", "x1"])),
+        make_column_transformer(("drop", [2, 3]), remainder=StandardScaler()),
+        make_column_transformer(("passthrough", make_column_selector("x[01]"))),
+    ],
+)
+def test_no_cut_is_on_a_column_that_the_learner_drops(selector):
+    search = GridSearchCV(make_pipeline(selector, DummyRegressor()), {}, cv=2)
+    model = fit(search, frame(X), X[:, 3] + X[:, 0], cv=0.3)
+    assert set(", ".join(model.summary()["cut_on"]).split(", ")) == {"x0", "x1"}
+
+
+def test_rounding_moves_no_row_across_a_cut():
+    rows = np.where(X[:, :1] > 0, 40.7501, 40.7502)
+    model = fit(DummyRegressor(), rows, 1.0 * (X[:, 0] > 0), Regions(2))
+    assert list(model.summary(regions=True)["rule"]) == ["x0 <= 40.75015", "x0 > 40.75015"]
+    for dtype in (np.float32, np.float64):
+        assert model.score(rows.astype(dtype), X[:, 0] > 0) > 0.99
+
+
+def test_several_subsembles_share_their_sample():
+    inner = [SubsembleRegressor(Ridge(), subsets=Regions(n), cv=2) for n in (2, 3, 4)]
+    assert len(SuperLearnerRegressor(inner, cv=2).fit(X, Y).level_one_) > 0.7 * len(Y)
+
+
+def test_adding_a_learner_keeps_the_folds_of_a_checkpoint(tmp_path):
+    data = regression(21_000)
+    first = fit([BayesianRidge()], *data, cv="auto", checkpoint=tmp_path)
+    second = fit([BayesianRidge(), DummyRegressor()], *data, cv="auto", checkpoint=tmp_path)
+    assert list(second.summary()["fit_time"][:2]) == list(first.summary()["fit_time"])
+
+
 def test_noise_shows_no_skill():
     rng = np.random.default_rng(0)
     noise = frame(rng.normal(size=(3000, 20)), code=rng.integers(500, size=3000).astype(str))
@@ -241,8 +291,7 @@ def raw_table(n=4000):
 
 def test_categories_dates_and_gaps_are_cut_and_shown_as_text():
     table, y = raw_table()
-    only_x = make_pipeline(make_column_transformer(("passthrough", ["x"])), Ridge())
-    model = fit(only_x, table, y, Regions(12))
+    model = fit(DummyRegressor(), table, y, Regions(12))
     assert model.score(table, y) > 0.8
     rules = " ".join(model.summary(regions=True)["rule"])
     assert all(words in rules for words in ("city in {Rome}", "hour of when", "size is missing"))

@@ -32,6 +32,7 @@ class Reading(TypedDict, total=False):
     format: str  # a key of parsing.NUMBER_FORMATS, a strftime format, or parsing.ISO
     unit: str  # written beside each number
     zoned: bool  # whether dates have a time zone
+    lenient: bool  # whether an axis of regions takes what is not a number as missing
     note: str  # what is dropped or read as missing
 
 

@@ -71,7 +71,9 @@ class LightGBMKernel(TreeKernel):
             return None
         n_outputs = model.booster_.num_model_per_iteration()
         trees = _trees(body, n_outputs)
-        return trees and PackedTrees(trees, np.float64, np.zeros(n_outputs), link)
+        if trees is None:
+            return None
+        return PackedTrees(trees, np.float64, np.zeros(n_outputs), link)
 
 
 def _lines(text: str, name: str) -> str:
