@@ -83,7 +83,7 @@ def prepare(
 
 
 def with_subsets_that_work(ensemble: Ensemble, stages: Callable[[bool], _T], stacklevel: int) -> _T:
-    """If a learner fails in regions that we chose for it, start again with random subsets.
+    """If a fit fails in regions that we chose, start again with random subsets.
 
     `stages` takes whether we may choose regions. `stacklevel` counts from the caller.
     """
@@ -92,10 +92,10 @@ def with_subsets_that_work(ensemble: Ensemble, stages: Callable[[bool], _T], sta
     except Exception as error:
         if not (failed_in_region(error) and has_automatic_regions(ensemble)):
             raise
-        cause, _, _ = str(error).rpartition("\n")  # the last line is advice
+        cause = str(error).splitlines()[0]
     result = stages(False)
     warnings.warn(
-        f"{cause}\nIt can't be fitted in regions, so the subsets are random instead. To skip the "
+        f"{cause}\nThat was with regions, so the subsets are random instead. To skip the "
         "first attempt, set subsets to an int.",
         stacklevel=stacklevel + 1,
     )

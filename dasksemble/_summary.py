@@ -41,5 +41,9 @@ def region_table(state: FittedState) -> pd.DataFrame:
         for name, model in regional_models(state).items()
     }
     if not tables:
-        raise ValueError("This ensemble has no regions. Fit it with subsets=Regions().")
+        raise ValueError(
+            "This ensemble has no regions. Fit a Subsemble with subsets=Regions(), since "
+            '"auto" takes random subsets for linear learners, small data and some other cases. '
+            "In a Super Learner, ask the Subsembles in estimators_."
+        )
     return pd.concat(tables, names=["model", "region"])

@@ -214,5 +214,6 @@ def plot_regions(ensemble: Ensemble, model: str | None = None, *, ax: Axes | Non
     ax.margins(x=0.25)
     ax.set(xlabel=ensemble._state().outcome.risk_description.capitalize())
     ax.set(ylim=(len(shown) - 0.5, -0.5))
-    ax.set_title(f"{len(shown)} of the {len(table):,} regions of {model}", parse_math=False)
+    which = "The" if len(shown) == len(table) else f"{len(shown)} of the"
+    ax.set_title(f"{which} {len(table):,} regions of {model}", parse_math=False)
     return ax

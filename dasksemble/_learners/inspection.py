@@ -16,6 +16,7 @@ from sklearn.ensemble import (
     StackingRegressor,
 )
 from sklearn.frozen import FrozenEstimator
+from sklearn.isotonic import IsotonicRegression
 from sklearn.pipeline import Pipeline
 
 from dasksemble._core.ensemble import Ensemble
@@ -26,6 +27,10 @@ from dasksemble.scaling import Scaled
 
 FORESTS = (RandomForestRegressor, RandomForestClassifier, ExtraTreesRegressor, ExtraTreesClassifier)
 STACKS = (StackingRegressor, StackingClassifier)
+_SHAPE_CONSTRAINTS = (
+    *("monotonic_cst", "monotone_constraints", "monotone_constraint", "mc"),
+    *("interaction_cst", "interaction_constraints"),
+)
 
 Steps: TypeAlias = Sequence[tuple[str, Any]]  # a step may also be None or "passthrough"
 
@@ -103,6 +108,15 @@ def is_built_in(estimator: Estimator) -> bool:
 def is_search(estimator: Estimator) -> bool:
     """Whether this is a search such as ``GridSearchCV``. Those have no public base class."""
     return all(hasattr(estimator, name) for name in ("estimator", "cv", "refit"))
+
+
+def has_shape_constraints(learner: Estimator) -> bool:
+    """Whether its predictions must be monotone in a feature, or free of some interactions."""
+    return any(
+        isinstance(estimator, IsotonicRegression)
+        or any(params.get(name) is not None for name in _SHAPE_CONSTRAINTS)
+        for _, estimator, params in parts_of(learner)
+    )
 
 
 def is_catboost(estimator: Estimator) -> bool:

@@ -25,7 +25,7 @@ from dasksemble._learners.seeding import seeded
 FitKey: TypeAlias = tuple[str, RowFilter]
 
 _FAMILIAR_ERRORS = (ValueError, TypeError, MemoryError)  # these keep their type when re-raised
-_REGION_NOTE = "If it needs rows from all of feature space, set subsets to an int."
+REGION_NOTE = "If the regions are the cause, set subsets to an int."
 
 
 class ImpreciseError(ArithmeticError):
@@ -135,14 +135,14 @@ def attempt(request: FitRequest, result: FitResult) -> Iterator[None]:
             kind = familiar[0] if familiar else RuntimeError
             failure = kind(f'{result.error}\nFix or remove it, or set on_error="drop".')
             if request.is_regional:
-                failure.add_note(_REGION_NOTE)
+                failure.add_note(REGION_NOTE)
             raise failure from error
     result.seconds += time.perf_counter() - start
 
 
 def failed_in_region(error: Exception) -> bool:
-    """Whether `attempt` raised this for a region. Its note survives the way from a worker."""
-    return _REGION_NOTE in getattr(error, "__notes__", ())
+    """Whether regions may be the cause of this. A note survives the way from a worker."""
+    return REGION_NOTE in getattr(error, "__notes__", ())
 
 
 def _failure(request: FitRequest, error: Exception) -> str:

@@ -15,6 +15,7 @@ from dasksemble._core.checks import is_count, is_option, require
 from dasksemble._core.ensemble import Ensemble, Subsemble
 from dasksemble._core.outcomes import Outcome, outcome_type_of
 from dasksemble._core.types import Argument, Estimator, NamedEstimator
+from dasksemble._learners.inspection import has_shape_constraints
 from dasksemble._learners.kernels import FIT_KERNELS
 from dasksemble._learners.kernels.protocol import find_kernel
 from dasksemble._learners.naming import named_learners
@@ -140,10 +141,15 @@ def subset_strategy(ensemble: Ensemble, allow_regions: bool = True) -> SubsetStr
 def _automatic_subsets(
     ensemble: Subsemble, allow_regions: bool, most_values: int | None
 ) -> SubsetStrategy:
-    """Random subsets cost a linear model nothing, and its kernel is quickest on them."""
+    """Regions, unless the parameters alone speak against them.
+
+    Random subsets cost a linear model nothing, and its kernel is quickest on them. And a model
+    that is monotone in each region need not be so across their borders.
+    """
     learners = _learners_of(ensemble)
     are_linear = bool(learners) and all(find_kernel(FIT_KERNELS, each) for each in learners)
-    if are_linear or ensemble.assignment == "divisor" or not allow_regions:
+    is_constrained = any(map(has_shape_constraints, learners))
+    if are_linear or is_constrained or ensemble.assignment == "divisor" or not allow_regions:
         return RandomSubsets(most_values=most_values)
     return RegionsIfPossible([Regions()], learners, most_values=most_values)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from dasksemble._core.rows import Rows
 from dasksemble._core.state import BlockCounts, LevelOne, ModelRecord
+from dasksemble._learners.requests import REGION_NOTE
 from dasksemble._planning.plan import Fold, PlannedModel, Subset
 from dasksemble._stacking.results import EnsembleResults
 
@@ -33,7 +34,10 @@ def held_out_rows(results: EnsembleResults) -> HeldOut:
     by_fold = [results.test_rows(fold.test) for fold in results.folds]
     rows = Rows.concat(by_fold)
     if not len(rows):
-        raise ValueError("No row was validated. Raise level_one_rows, or the share in cv.")
+        error = ValueError("No row was validated. Raise level_one_rows, or the share in cv.")
+        if any(model.parts for model in results.plan.models):
+            error.add_note(REGION_NOTE)  # their sample may have taken the one test group
+        raise error
     order = np.argsort(rows.columns["row"], kind="stable")
     most = results.plan.max_level_one_rows
     if len(order) > most:  # a sample of a holdout can be slightly over

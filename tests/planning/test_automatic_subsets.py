@@ -15,6 +15,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBClassifier
 
 from dasksemble import Regions, SubsembleClassifier, SubsembleRegressor, cross_validate
@@ -41,9 +42,20 @@ def test_auto_is_regions():
         (DummyRegressor(), X[:, :, None], {}),
         (DummyRegressor(), np.ones_like(X), {}),
         (DummyRegressor(), X[:300], {}),
+        (DecisionTreeRegressor(monotonic_cst=[1, 0, 0, 0]), X, {}),
         ([DummyRegressor(), BayesianRidge()], X, {"assignment": "divisor"}),
     ],
-    ids=["linear", "sparse", "text", "text column", "3-D", "constant", "small", "divisor"],
+    ids=[
+        "linear",
+        "sparse",
+        "text",
+        "text column",
+        "3-D",
+        "constant",
+        "small",
+        "monotone",
+        "divisor",
+    ],
 )
 def test_auto_is_random_where_regions_have_nothing_to_offer(learners, rows, options):
     y = Y[: np.shape(rows)[0]]
@@ -159,7 +171,7 @@ def test_counts_that_are_all_zero_in_a_region():
 
 
 def test_a_stray_word_among_numbers_that_the_sample_misses():
-    rows = frame(X, floor=pd.Series((3 * X[:, 3]).astype(int), dtype=object))
+    rows = frame(X[:, :2], floor=pd.Series((3 * X[:, 3]).astype(int), dtype=object))
     model = SubsembleRegressor(DummyRegressor(), **OPTIONS).fit(rows, X[:, 3] ** 3)
     assert "floor" in model.summary()["cut_on"].iloc[0]
     rows.loc[0, "floor"] = "10A"
@@ -178,6 +190,15 @@ def test_auto_turns_to_random_subsets_if_a_learner_fails_in_regions(anywhere):
         assert "gaussiannb[0]" in cross_validate(model, rows, labels, cv=2).risk.index
     with pytest.raises(ValueError, match="set subsets to an int"):
         model.set_params(subsets=Regions()).fit(rows, labels)
+
+
+@pytest.mark.filterwarnings("ignore:No row was validated")
+def test_any_group_can_be_the_only_one_held_out():
+    groups = np.arange(len(Y)) % 4
+    for group in range(4):
+        cv = [(np.flatnonzero(groups != group), np.flatnonzero(groups == group))]
+        model = SubsembleRegressor(DummyRegressor(), cv=cv, random_state=0)
+        assert len(model.fit(X, Y, groups=groups).level_one_) == 500
 
 
 @pytest.mark.parametrize("subsets", ["auto", Regions(8)])
