@@ -23,7 +23,7 @@ import rivals
 from measure import local_cluster, machine, measure
 from sklearn.metrics import log_loss, mean_squared_error
 
-from dasksemble import SubsembleClassifier, SubsembleRegressor
+from dasksemble import Regions, SubsembleClassifier, SubsembleRegressor
 from dasksemble.boosting import EarlyStoppingClassifier, EarlyStoppingRegressor
 
 SIMULATED_FILES, SIMULATED_ROWS = 80, 250_000
@@ -71,17 +71,17 @@ def write(suite, folder):
     test.to_parquet(folder / "test.parquet", index=False)
 
 
-def subsemble(study, learner):
+def subsemble(study, learner, subsets="auto"):
     kind = SubsembleClassifier if study.n_classes else SubsembleRegressor
-    model = kind(learner, random_state=0)
+    model = kind(learner, subsets=subsets, random_state=0)
     return rivals.predictor(model.fit(dd.read_parquet(study.files), "target"), study)
 
 
-def of_lightgbm(study, rate, **changes):
+def of_lightgbm(study, rate, subsets="auto"):
     """The learner is the rivals' LightGBM, which holds out its own rows to stop on."""
     kind = EarlyStoppingClassifier if study.n_classes else EarlyStoppingRegressor
     parameters = rivals.LIGHTGBM | {"learning_rate": rate, "n_estimators": study.most_rounds}
-    return subsemble(study, kind(**parameters | changes))
+    return subsemble(study, kind(**parameters), subsets)
 
 
 TOOLS = {
@@ -90,7 +90,7 @@ TOOLS = {
     "XGBoost external memory": rivals.xgboost_external_memory,
     "LightGBM on a tenth": rivals.lightgbm_on_a_sample,
     "dasksemble": of_lightgbm,
-    "dasksemble, 15 leaves": partial(of_lightgbm, num_leaves=15),
+    "dasksemble, 16 regions": partial(of_lightgbm, subsets=Regions(16)),
     "dasksemble, built-in library": lambda study, _rate: subsemble(study, None),
 }
 

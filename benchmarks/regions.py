@@ -28,6 +28,7 @@ from dasksemble.boosting import EarlyStoppingClassifier, EarlyStoppingRegressor
 
 BOOSTING = {"n_estimators": 1000, "num_leaves": 127, "verbose": -1, "random_state": 0}
 FOREST = {"n_estimators": 30, "min_samples_leaf": 3, "max_features": 1 / 3, "random_state": 0}
+LARGE_ROWS = 100_000
 LARGE = ("covertype", "nycflights13", "fremtpl2")
 SMALL = ("concrete", "phoneme", "letter")
 
@@ -60,7 +61,8 @@ def tree_studies(X, y, X_test, y_test):
     is_labels = y.dtype.kind in "bO"
     boosting = EarlyStoppingClassifier if is_labels else EarlyStoppingRegressor
     forest = RandomForestClassifier if is_labels else RandomForestRegressor
-    yield "LightGBM", boosting(**BOOSTING), (X, y, X_test, y_test)
+    parameters = BOOSTING if len(y) >= LARGE_ROWS else BOOSTING | {"num_leaves": 31}
+    yield "LightGBM", boosting(**parameters), (X, y, X_test, y_test)
     yield "forest", forest(**FOREST, n_jobs=-1), (as_codes(X), y, as_codes(X_test), y_test)
 
 
@@ -106,7 +108,7 @@ def other_data(folder, counts):
     """The same ratios for small, wide and later data, and many classes: "auto" and one count."""
     X, y, X_test, y_test = load(folder, "nycflights13")
     flights = pd.concat([X, X_test]).assign(target=np.append(y, y_test))
-    X, y, X_test, y_test = data(20_000, 200)
+    X, y, X_test, y_test = data(8_000, 200)
     tables = {
         "Flights, later dates": split(flights.sort_values("time_hour", ascending=False)),
         "Sim 1 with 180 useless features": (pd.DataFrame(X), y, pd.DataFrame(X_test), y_test),
@@ -120,7 +122,7 @@ def other_data(folder, counts):
                 learner,
                 rows,
                 ["auto", counts[0]],
-                cv=3 if len(rows[1]) < 100_000 else "auto",
+                cv=3 if len(rows[1]) < LARGE_ROWS else "auto",
             )
 
 
