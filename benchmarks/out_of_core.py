@@ -77,11 +77,16 @@ def subsemble(study, learner, subsets="auto"):
     return rivals.predictor(model.fit(dd.read_parquet(study.files), "target"), study)
 
 
-def of_lightgbm(study, rate, subsets="auto"):
+def of_lightgbm(study, rate, subsets="auto", **changes):
     """The learner is the rivals' LightGBM, which holds out its own rows to stop on."""
     kind = EarlyStoppingClassifier if study.n_classes else EarlyStoppingRegressor
     parameters = rivals.LIGHTGBM | {"learning_rate": rate, "n_estimators": study.most_rounds}
-    return subsemble(study, kind(**parameters), subsets)
+    return subsemble(study, kind(**parameters | changes), subsets)
+
+
+def of_small_trees(study, rate):
+    """A region needs less of a model than all rows do."""
+    return of_lightgbm(study, rate, num_leaves=31, n_estimators=study.most_rounds // 3)
 
 
 TOOLS = {
@@ -91,6 +96,7 @@ TOOLS = {
     "LightGBM on a tenth": rivals.lightgbm_on_a_sample,
     "dasksemble": of_lightgbm,
     "dasksemble, 16 regions": partial(of_lightgbm, subsets=Regions(16)),
+    "dasksemble, small trees": of_small_trees,
     "dasksemble, built-in library": lambda study, _rate: subsemble(study, None),
 }
 

@@ -119,7 +119,6 @@ class Builder:
         of_new_rows = row_tasks.test if plan.tree is not None else of_level_one
         test_sets = {fold.test: of_level_one(fold.test) for fold in folds}
         test_sets |= {test: of_new_rows(test) for test in tests}
-        has_regions = any(model.parts for model in plan.models)
         return Task(
             None,
             EnsembleResults,
@@ -128,7 +127,7 @@ class Builder:
             settings=self.dispatcher.settings,
             schema=row_tasks.census.schema,
             y_ranges=TaskRef(self._y_ranges[plan]) if plan in self._y_ranges else None,
-            mean_targets=TaskRef(row_tasks.mean_targets(trains)) if has_regions else None,
+            mean_targets=TaskRef(row_tasks.mean_targets(trains)) if plan.has_regions else None,
             tests=DataNode(None, list(tests)),
             task_results=refs(dict.fromkeys(fits)),
             test_sets=refs_by_name(test_sets),

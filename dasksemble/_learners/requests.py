@@ -134,7 +134,7 @@ def attempt(request: FitRequest, result: FitResult) -> Iterator[None]:
             familiar = [kind for kind in _FAMILIAR_ERRORS if isinstance(error, kind)]
             kind = familiar[0] if familiar else RuntimeError
             failure = kind(f'{result.error}\nFix or remove it, or set on_error="drop".')
-            if request.is_regional:
+            if request.is_regional and kind is not MemoryError:
                 failure.add_note(REGION_NOTE)
             raise failure from error
     result.seconds += time.perf_counter() - start

@@ -113,6 +113,10 @@ class Plan:
     def models_to_fit(self) -> list[PlannedModel]:
         return [part for model in self.models for part in model.parts or [model]]
 
+    @property
+    def has_regions(self) -> bool:
+        return any(model.parts for model in self.models)
+
     def final_training_set(self, training_set: RowFilter) -> RowFilter:
         """The rows that the final models train on, when the plan is fitted on this training set."""
         return all_of(training_set, self.final_filter)

@@ -35,7 +35,7 @@ def held_out_rows(results: EnsembleResults) -> HeldOut:
     rows = Rows.concat(by_fold)
     if not len(rows):
         error = ValueError("No row was validated. Raise level_one_rows, or the share in cv.")
-        if any(model.parts for model in results.plan.models):
+        if results.plan.has_regions:
             error.add_note(REGION_NOTE)  # their sample may have taken the one test group
         raise error
     order = np.argsort(rows.columns["row"], kind="stable")

@@ -11,7 +11,14 @@ from dasksemble._core.outcomes import widest
 from dasksemble._core.rows import Rows
 from dasksemble._core.state import FittedState, LevelOne, ModelRecord
 from dasksemble._core.types import Estimator
-from dasksemble._learners.requests import FitRequest, FitResult, FitResults, attempt, require_finite
+from dasksemble._learners.requests import (
+    REGION_NOTE,
+    FitRequest,
+    FitResult,
+    FitResults,
+    attempt,
+    require_finite,
+)
 from dasksemble._planning.plan import PlannedModel, smallest_parts
 from dasksemble._stacking.level_one import assemble_level_one, count_blocks, held_out_rows
 from dasksemble._stacking.metalearner import combine, fit_metalearner
@@ -92,7 +99,10 @@ def _working_models(results: EnsembleResults) -> tuple[list[PlannedModel], list[
         else:
             models.append(model)
     if not models:
-        raise RuntimeError(f"Every model failed. The first: {errors[0]}")
+        failure = RuntimeError(f"Every model failed. The first: {errors[0]}")
+        if results.plan.has_regions:
+            failure.add_note(REGION_NOTE)
+        raise failure
     if errors and results.plan.ensemble.on_error == "raise":
         raise RuntimeError(errors[0])  # it was only recorded, since an outer ensemble may go on
     return models, errors

@@ -6,6 +6,7 @@ import pytest
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -188,6 +189,8 @@ def test_auto_turns_to_random_subsets_if_a_learner_fails_in_regions(anywhere):
     pd.testing.assert_frame_equal(model.level_one_, random.fit(rows, labels).level_one_)
     with pytest.warns(UserWarning, match="random instead"):
         assert "gaussiannb[0]" in cross_validate(model, rows, labels, cv=2).risk.index
+    with pytest.warns(UserWarning, match=r"(?s)Every model failed.*random instead"):
+        assert clone(model).set_params(on_error="drop").fit(rows, labels).n_subsets_ == 2
     with pytest.raises(ValueError, match="set subsets to an int"):
         model.set_params(subsets=Regions()).fit(rows, labels)
 
