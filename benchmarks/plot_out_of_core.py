@@ -4,7 +4,6 @@ import sys
 
 import matplotlib.pyplot as plt
 import pandas as pd
-from matplotlib.ticker import NullFormatter, ScalarFormatter
 
 results = pd.read_json(sys.argv[1], lines=True)
 results = results.drop_duplicates(["data", "tool", "rate"], keep="last")
@@ -13,15 +12,13 @@ colours = {tool: f"C{number}" for number, tool in enumerate(results["tool"].uniq
 figure, axes = plt.subplots(2, 2, figsize=(11, 8), layout="constrained")
 for ax, (name, of_data) in zip(axes.flat, results.groupby("data"), strict=False):
     for tool, rows in of_data.groupby("tool", sort=False):
+        points = rows["seconds"], rows["error"]
         marker = "o" if tool.startswith("dasksemble") else "s"
-        ax.plot(rows["seconds"], rows["error"], marker=marker, color=colours[tool], label=tool)
-        best = rows.loc[rows["error"].idxmin()]
-        point = best["seconds"], best["error"]
-        ax.annotate(
-            f"{best['gigabytes']:.1f} GB", point, (4, 4), textcoords="offset points", size=8
-        )
-    ax.set(title=name, xscale="log", xlabel="Seconds to fit", ylabel="Test loss")
-    ax.xaxis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
+        ax.plot(*points, marker=marker, markersize=3, color=colours[tool], label=tool)
+        ax.scatter(*points, s=150 * rows["gigabytes"], marker=marker, c=colours[tool], alpha=0.35)
+    ax.set(title=name, xlabel="Seconds to fit", ylabel="Test loss", xlim=(0, None))
+    ax.margins(y=0.1)
+figure.suptitle("The area of a mark is its peak memory. A line joins two learning rates.", size=10)
 lines = {line.get_label(): line for ax in axes.flat for line in ax.lines}
 figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=4, fontsize=9)
 figure.savefig(sys.argv[2], dpi=90)
