@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dasksemble._core.ensemble import Learners
+from dasksemble._core.ensemble import Ensemble, Learners
 from dasksemble._core.types import Estimator, NamedEstimator
 from dasksemble._learners.inspection import is_frozen, last_step
 
@@ -27,6 +27,11 @@ def named_learners(estimators: Learners | None) -> list[NamedEstimator]:
         taken.add(name)
         pairs.append((name, learner))
     return pairs
+
+
+def learners_of(ensemble: Ensemble) -> list[Estimator]:
+    """The user's learners without their names; none for the built-in library."""
+    return [learner for _, learner in named_learners(ensemble.estimators)]
 
 
 def _is_pair(item: object) -> bool:

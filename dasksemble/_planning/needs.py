@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.types import Estimator
 from dasksemble._learners.inspection import table_encoder_of
-from dasksemble._learners.naming import named_learners
+from dasksemble._learners.naming import learners_of
 from dasksemble._planning.parameters import Strategies, ensembles_in_graph
 from dasksemble._planning.validation import ValidationStrategy
 
@@ -41,8 +41,7 @@ def needs_of(
 def _has_table_encoder(ensemble: Ensemble) -> bool:
     """Whether some learner in the graph begins with a `TableEncoder`."""
     for _, each in ensembles_in_graph(ensemble):
-        learners = named_learners(each.estimators)
-        if each.estimators is None or any(table_encoder_of(learner) for _, learner in learners):
+        if each.estimators is None or any(map(table_encoder_of, learners_of(each))):
             return True
     return False
 
@@ -51,5 +50,5 @@ def _only_encoders_see_columns(estimator: Estimator) -> bool:
     """If so, a column may come in another form at prediction, since they can read it."""
     if not isinstance(estimator, Ensemble):
         return table_encoder_of(estimator) is not None
-    learners = [learner for _, learner in named_learners(estimator.estimators)]
+    learners = learners_of(estimator)
     return not estimator.passthrough and all(map(_only_encoders_see_columns, learners))

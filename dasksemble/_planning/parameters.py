@@ -18,7 +18,7 @@ from dasksemble._core.types import Argument, Estimator, NamedEstimator
 from dasksemble._learners.inspection import has_shape_constraints
 from dasksemble._learners.kernels import FIT_KERNELS
 from dasksemble._learners.kernels.protocol import find_kernel
-from dasksemble._learners.naming import named_learners
+from dasksemble._learners.naming import learners_of, named_learners
 from dasksemble._learners.validity import check_final_estimator, check_is_estimator
 from dasksemble._planning.region_subsets import RegionsIfPossible, RegionSubsets
 from dasksemble._planning.subsets import (
@@ -134,7 +134,7 @@ def subset_strategy(ensemble: Ensemble, allow_regions: bool = True) -> SubsetStr
     limits.check(sum(counts), limits.SUBSETS, "subsets", "Ask for fewer.")
     if regions:
         random = Resolutions(counts) if counts else None
-        return RegionSubsets(regions, _learners_of(ensemble), random)
+        return RegionSubsets(regions, learners_of(ensemble), random)
     return Resolutions(counts) if isinstance(subsets, tuple | list) else RandomSubsets(counts[0])
 
 
@@ -146,16 +146,12 @@ def _automatic_subsets(
     Random subsets cost a linear model nothing, and its kernel is quickest on them. And a model
     that is monotone in each region need not be so across their borders.
     """
-    learners = _learners_of(ensemble)
+    learners = learners_of(ensemble)
     are_linear = bool(learners) and all(find_kernel(FIT_KERNELS, each) for each in learners)
     is_constrained = any(map(has_shape_constraints, learners))
     if are_linear or is_constrained or ensemble.assignment == "divisor" or not allow_regions:
         return RandomSubsets(most_values=most_values)
     return RegionsIfPossible([Regions()], learners, most_values=most_values)
-
-
-def _learners_of(ensemble: Ensemble) -> list[Estimator]:
-    return [learner for _, learner in named_learners(ensemble.estimators)]
 
 
 def _is_clusterer(value: object) -> TypeGuard[Estimator]:

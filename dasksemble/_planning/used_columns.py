@@ -14,7 +14,7 @@ from sklearn.utils import _safe_indexing  # public, despite its name
 from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.types import Estimator, Features
 from dasksemble._learners.inspection import is_estimator
-from dasksemble._learners.naming import named_learners
+from dasksemble._learners.naming import learners_of
 
 
 def used_columns(learners: Sequence[Estimator], X: Features) -> list[int]:
@@ -28,7 +28,7 @@ def _used_by(learner: Estimator, X: Features) -> Sequence[int]:
     if isinstance(learner, Pipeline):
         return _used_by(learner.steps[0][1], X)
     if isinstance(learner, Ensemble):
-        return used_columns([each for _, each in named_learners(learner.estimators)], X)
+        return used_columns(learners_of(learner), X)
     if isinstance(learner, ColumnTransformer):
         with suppress(IndexError, KeyError, TypeError, ValueError):  # its fit will say what's wrong
             return _selected_by(learner, X)

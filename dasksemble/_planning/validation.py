@@ -171,8 +171,9 @@ class Automatic(ValidationStrategy):
     def folds(self, inputs: FoldInputs) -> Folds:
         census, nesting = inputs.census, inputs.nesting
         size = census.effective_size * nesting.table_share
-        n_folds, most_share = limits.auto_folds(size), limits.AUTO_HOLDOUT_SHARE
-        if inputs.n_view_models is not None:
+        if inputs.n_view_models is None:
+            n_folds, most_share = limits.auto_folds(size), limits.AUTO_HOLDOUT_SHARE
+        else:
             n_informative = census.informative_size * nesting.table_share
             n_folds = limits.auto_folds_for_views(size, n_informative, inputs.n_view_models)
             most_share = limits.AUTO_HOLDOUT_SHARE_FOR_VIEWS
