@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from dasksemble._core.checks import is_option
@@ -15,7 +16,7 @@ from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import Rows
 from dasksemble._core.threads import Threads, allowed_threads
-from dasksemble._core.types import Estimator
+from dasksemble._core.types import Estimator, loaded_types
 from dasksemble._learners.inspection import (
     FORESTS,
     STACKS,
@@ -31,6 +32,9 @@ from dasksemble.calibration import WeightForwarder
 
 _CATBOOST_VERBOSITY = {"verbose", "silent", "logging_level", "verbose_eval"}
 _DEFAULT_FOLDS = 5  # scikit-learn's
+_L2_PENALTIES = ("l2_regularization", "reg_lambda", "lambda_l2", "lambda")
+_RARE_SHARE = 0.01
+_SLIGHT_PENALTY = 0.1
 
 
 class _Adjustment(NamedTuple):
@@ -70,6 +74,22 @@ def accept_new_levels(learner: Estimator) -> None:
         elif isinstance(estimator, OrdinalEncoder):
             code = -2 if estimator.encoded_missing_value == -1 else -1
             estimator.set_params(handle_unknown="use_encoded_value", unknown_value=code)
+
+
+def steady_rare_classes(learner: Estimator, rows: Rows) -> None:
+    """A cut can leave a class so rare that unpenalised boosting diverges on it.
+
+    A leaf's Newton step is about the inverse of its probability, which a slight penalty bounds.
+    """
+    for _, estimator, params in parts_of(learner):
+        is_histogram = isinstance(estimator, HistGradientBoostingClassifier)
+        if not (is_histogram or isinstance(estimator, loaded_types("lightgbm", "LGBMClassifier"))):
+            continue
+        counts = np.unique(rows.y, return_counts=True)[1]
+        is_penalised = any(params.get(name) for name in _L2_PENALTIES)
+        if not is_penalised and counts.min() < _RARE_SHARE * len(rows):
+            name = "l2_regularization" if is_histogram else "reg_lambda"
+            estimator.set_params(**{name: _SLIGHT_PENALTY * float(rows.weight_or_ones.mean())})
 
 
 def _for_threads(parts: Sequence[Part], threads: Threads) -> Iterator[_Adjustment]:

@@ -20,6 +20,7 @@ from dasksemble._core.models import Model
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import Rows
 from dasksemble._core.types import Estimator
+from dasksemble._learners.adjustments import steady_rare_classes
 from dasksemble._learners.fitting import fit_learner, fit_transformer
 from dasksemble._learners.inspection import (
     Steps,
@@ -172,6 +173,7 @@ def _fit_one(
     is_constant = rows.y.min() == rows.y.max()
     if is_constant and is_regressor(learner) and not (is_built_in(learner) or is_frozen(learner)):
         learner = DummyRegressor()  # some losses refuse a y that is all zero
+    steady_rare_classes(learner, rows)
     remaining = mendings(rows, settings.outcome)
     if not remaining:
         return _fit_on(learner, request, rows, tests, settings)

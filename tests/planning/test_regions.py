@@ -8,13 +8,19 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.dummy import DummyRegressor
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestRegressor,
+)
 from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, PredefinedSplit, TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
@@ -404,3 +410,21 @@ def test_bad_input_is_refused_early(subsets, rows, message):
 def test_an_ensemble_without_regions_says_so():
     with pytest.raises(ValueError, match="no regions"):
         fit(Ridge(), subsets=2).summary(regions=True)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [HistGradientBoostingClassifier(max_iter=20), LGBMClassifier(n_estimators=20, verbose=-1)],
+    ids=["scikit-learn", "LightGBM"],
+)
+def test_boosting_does_not_diverge_on_a_class_that_a_cut_has_made_rare(learner):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(8000, 4))
+    y = np.digitize(X[:, 0] + 0.3 * rng.normal(size=8000), [-0.8, 0, 0.8])
+    learner = clone(learner).set_params(learning_rate=0.3)
+    model = SubsembleClassifier(learner, subsets=Regions(2), cv=0.1, random_state=0)
+    full, regional = (
+        log_loss(y[6000:], each.fit(X[:6000], y[:6000]).predict_proba(X[6000:]))
+        for each in (clone(learner), model.set_params(final_estimator="mean"))
+    )
+    assert regional < 1.15 * full
