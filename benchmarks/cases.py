@@ -42,6 +42,7 @@ from dasksemble import (
     SuperLearnerRegressor,
     cross_validate,
 )
+from dasksemble.boosting import EarlyStoppingRegressor
 
 TEST_ROWS = 20_000
 
@@ -69,6 +70,25 @@ def error_on(X, y):
     return error
 
 
+def handed_over(X, via, cluster, stack):
+    """X as we are given it, and the call by which a peer gets it into memory."""
+    given, load = X, lambda: X
+    if via == "dask":
+        import dask.array as da
+
+        given = da.from_array(X, chunks=(len(X) // 8, -1), name=False)
+    if via == "parquet":
+        import dask.dataframe as dd
+
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        dd.from_pandas(X, npartitions=8).to_parquet(folder, write_index=False)
+        given, load = dd.read_parquet(folder), partial(pd.read_parquet, folder)
+    if cluster:
+        client = stack.enter_context(local_cluster())
+        client.run(exec, "import dasksemble, lightgbm")
+    return given.persist() if cluster and via == "dask" else given, load
+
+
 @contextmanager
 def subsemble(learner, n, p, J, V, mode="same", via="numpy", cluster=False, extras=False):
     """`mode`: "same" gives us the loop's blocks and all rows in level one; "sampled" keeps V and
@@ -89,24 +109,8 @@ def subsemble(learner, n, p, J, V, mode="same", via="numpy", cluster=False, extr
         X, X_test = (pd.DataFrame(part).add_prefix("x") for part in (X, X_test))
 
     with ExitStack() as stack:
-        ours, load = (lambda: clone(model).fit(X, y, **labels)), lambda: X
-        if via == "dask":
-            import dask.array as da
-
-            lazy = da.from_array(X, chunks=(n // 8, -1), name=False)
-        if via == "parquet":
-            import dask.dataframe as dd
-
-            folder = stack.enter_context(tempfile.TemporaryDirectory())
-            dd.from_pandas(X, npartitions=8).to_parquet(folder, write_index=False)
-            lazy, load = dd.read_parquet(folder), partial(pd.read_parquet, folder)
-        if cluster:
-            client = stack.enter_context(local_cluster())
-            client.run(exec, "import dasksemble")
-        if via in ("dask", "parquet"):
-            lazy = lazy.persist() if cluster and via == "dask" else lazy
-            ours = lambda: clone(model).fit(lazy, y, **labels)  # noqa: E731
-        contenders = {"ours": ours}
+        given, load = handed_over(X, via, cluster, stack)
+        contenders = {"ours": lambda: clone(model).fit(given, y, **labels)}
         for backend in ("threading", "loky"):
             loop = peers.Loop(learner, backend)
             contenders[f"loop, {backend}"] = lambda f=loop.fit: f(load(), y, subset, fold, weight)
@@ -116,6 +120,23 @@ def subsemble(learner, n, p, J, V, mode="same", via="numpy", cluster=False, extr
             and not (classify or extras or cluster)
         ):
             contenders |= peers.mlens(learner, X, y, X_test, y_test, J, V, stack)
+        yield contenders, error_on(X_test, y_test)
+
+
+@contextmanager
+def regions(n, p, via="numpy", cluster=False):
+    """Default subsets. The peer is the same early-stopped LightGBM on all rows, on all cores."""
+    X, y, X_test, y_test = data(n, p)
+    if via in ("pandas", "parquet"):
+        X, X_test = (pd.DataFrame(part).add_prefix("x") for part in (X, X_test))
+    learner = EarlyStoppingRegressor(n_estimators=300, learning_rate=0.2, verbose=-1)
+    model = SubsembleRegressor(learner, random_state=0)
+    with ExitStack() as stack:
+        given, load = handed_over(X, via, cluster, stack)
+        contenders = {
+            "ours": lambda: clone(model).fit(given, y),
+            "one fit": lambda: clone(learner).fit(load(), y),
+        }
         yield contenders, error_on(X_test, y_test)
 
 
@@ -287,6 +308,16 @@ SECTIONS = {
         ),
         "cross_validate, 2,000 rows": partial(evaluation, NO_KERNEL),
         "Boosting on partitions, beside voting": partial(voting, BOOSTING, *TREES),
+    },
+    "Regions beside one fit of the same LightGBM": {
+        "Regions, 8k x 24, NumPy": partial(regions, 8000, 24),
+        "Regions, 8k x 24, Parquet, cluster": partial(regions, 8000, 24, "parquet", True),
+        "Regions, 400k x 24, NumPy": partial(regions, 400_000, 24),
+        "Regions, 400k x 24, pandas": partial(regions, 400_000, 24, "pandas"),
+        "Regions, 400k x 24, Dask array": partial(regions, 400_000, 24, "dask"),
+        "Regions, 400k x 24, Parquet": partial(regions, 400_000, 24, "parquet"),
+        "Regions, 400k x 24, Dask array, cluster": partial(regions, 400_000, 24, "dask", True),
+        "Regions, 400k x 24, Parquet, cluster": partial(regions, 400_000, 24, "parquet", True),
     },
     "Prediction, same values": {
         "Predict 1M rows, linear": partial(prediction, Ridge(), 100_000, 50, 8),

@@ -96,6 +96,7 @@ TOOLS = {
     "LightGBM on a tenth": rivals.lightgbm_on_a_sample,
     "dasksemble": of_lightgbm,
     "dasksemble, 16 regions": partial(of_lightgbm, subsets=Regions(16)),
+    "dasksemble, 64 regions": partial(of_lightgbm, subsets=Regions(64)),
     "dasksemble, small trees": of_small_trees,
     "dasksemble, built-in library": lambda study, _rate: subsemble(study, None),
 }

@@ -12,13 +12,15 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegresso
 from sklearn.linear_model import Ridge
 from sklearn.metrics import mean_squared_error
 
-from dasksemble import SubsembleRegressor
+from dasksemble import Regions, SubsembleRegressor
 from dasksemble.encoding import TableEncoder
 
 sys.path.append(str(Path(__file__).parent.parent / "examples"))
 import flights
 
 CHOICES = {
+    "auto": "auto",
+    "Regions(16)": Regions(16),
     **{str(J): J for J in (2, 4, 16, 64)},
     "(1, 4, 16)": (1, 4, 16),
     "KMeans(4)": KMeans(4),
@@ -44,7 +46,8 @@ if __name__ == "__main__":
             {"ridge": Ridge(), "boosting": boosting, "forest": forest},
         ),
     }
-    print(f"{machine()}\n\n| Data | Learner | {' | '.join(CHOICES)} |\n" + "|---" * 9 + "|")
+    print(f"{machine()}\n\n| Data | Learner | {' | '.join(CHOICES)} |")
+    print("|---" * (2 + len(CHOICES)) + "|")
     for name, ((X, y, X_test, y_test), learners) in studies.items():
         for kind, learner in learners.items():
             models = [
