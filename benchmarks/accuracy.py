@@ -1,101 +1,130 @@
-"""The built-in library beside AutoGluon and default histogram boosting.
+"""The built-in library beside AutoGluon.
 
-Usage: python benchmarks/accuracy.py DATA [--autogluon PYTHON] [--only NAME ...]
+Usage: python benchmarks/accuracy.py DATA [STUDY ...] [--only SET ...] [--time-limit SECONDS]
+                                     [--autogluon PYTHON]
 
-DATA holds higgs_train_10k.csv, higgs_test_5k.csv and polley/*.csv (docs/accuracy.md names the
-sources). PYTHON has autogluon.tabular 1.6.3 with lightgbm, xgboost and catboost.
+DATA holds suite/ and polley/, which docs/accuracy.md describes. PYTHON has autogluon.tabular 1.6.3
+with all its default models. Without it, the comparison is with the figures in suite/index.csv.
 """
 
 import argparse
+import multiprocessing
 import subprocess
-import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measure import machine
-from sklearn import datasets
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from measure import local_cluster, machine
+from scipy.stats import gmean
 from sklearn.linear_model import LinearRegression
-from sklearn.metrics import roc_auc_score, root_mean_squared_error
-from sklearn.model_selection import PredefinedSplit, cross_val_predict, train_test_split
+from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from dasksemble import SuperLearnerClassifier, SuperLearnerRegressor, cross_validate
 
-sys.path.append(str(Path(__file__).parent.parent / "examples"))
-import flights
-
-AUTOGLUON = """
-import sys, time, numpy as np, pandas as pd
-from autogluon.tabular import TabularPredictor
-folder, label, kind = sys.argv[1:]
-train, test = pd.read_csv(f"{folder}/train.csv"), pd.read_csv(f"{folder}/test.csv")
-models = {"GBM": [{}, {"extra_trees": True, "ag_args": {"name_suffix": "XT"}}],
-          "CAT": {}, "XGB": {}, "RF": {}, "XT": {}}
-metric = "roc_auc" if kind == "binary" else "root_mean_squared_error"
-start = time.perf_counter()
-model = TabularPredictor(label, kind, metric, path=f"{folder}/models", verbosity=0)
-model.fit(train, presets="medium_quality", hyperparameters=models, time_limit=120)
-print(time.perf_counter() - start)
-out = model.predict_proba(test)[1] if kind == "binary" else model.predict(test)
-np.save(f"{folder}/out.npy", out)
-"""
+ERRORS = {
+    "regression": root_mean_squared_error,
+    "binary": lambda y, probabilities: 1 - roc_auc_score(y, probabilities[:, 1]),
+    "multiclass": log_loss,
+}
 
 
-def autogluon(python, train, test, label, binary):
-    with tempfile.TemporaryDirectory() as folder:
-        train.to_csv(f"{folder}/train.csv", index=False)
-        test.to_csv(f"{folder}/test.csv", index=False)
-        command = [python, "-c", AUTOGLUON, folder, label, "binary" if binary else "regression"]
-        seconds = float(subprocess.check_output(command, stderr=subprocess.DEVNULL).split()[-1])
-        return np.load(f"{folder}/out.npy"), seconds
+def chosen_sets(options):
+    index = pd.read_csv(options.data / "suite" / "index.csv", index_col="name")
+    return index.loc[options.only or index["size"] == "medium"]
 
 
-def timed(model, train, test, label, binary):
-    start = time.perf_counter()
-    model.fit(train.drop(columns=label), train[label])
-    seconds, X = time.perf_counter() - start, test.drop(columns=label)
-    return model.predict_proba(X)[:, 1] if binary else model.predict(X), seconds
+def split(folder, name):
+    """The training rows, and the test rows, which are the first quarter."""
+    frame = pd.read_parquet(folder / "suite" / f"{name}.parquet")
+    return frame[len(frame) // 4 :], frame[: len(frame) // 4]
 
 
-def compare(name, train, test, label, python):
-    binary = train[label].nunique() == 2
-    ours = (SuperLearnerClassifier if binary else SuperLearnerRegressor)(random_state=0)
-    plain = (HistGradientBoostingClassifier if binary else HistGradientBoostingRegressor)(
-        random_state=0
-    )
-    text = dict.fromkeys(train.select_dtypes(exclude="number"), "category")
-    results = {
-        "dasksemble": timed(ours, train, test, label, binary),
-        "boosting": timed(plain, train.astype(text), test.astype(text), label, binary),
-    }
-    if python:
-        results["AutoGluon"] = autogluon(python, train, test, label, binary)
-    metric = roc_auc_score if binary else root_mean_squared_error
-    cells = [f"{who} {metric(test[label], p):.4f} in {s:.1f} s" for who, (p, s) in results.items()]
-    print(f"{name}, {'AUC' if binary else 'RMSE'}: {'; '.join(cells)}", flush=True)
+def ours(folder, name, task, time_limit, on_cluster=False):
+    """The test error, and the seconds to fit and to predict."""
+    train, test = split(folder, name)
+    kind = SuperLearnerRegressor if task == "regression" else SuperLearnerClassifier
+    model = kind(time_limit=time_limit, random_state=0)
+    with local_cluster() if on_cluster else nullcontext():
+        start = time.perf_counter()
+        model.fit(train, "target")
+        fitted = time.perf_counter()
+        output = model.predict(test) if task == "regression" else model.predict_proba(test)
+        seconds = fitted - start, time.perf_counter() - fitted
+    return ERRORS[task](test["target"], output), *seconds
 
 
-def tables(folder):
-    """Those after the first two played no part in choosing the library."""
-    from statsmodels.datasets import fair, randhie
+def in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
-    def split(frame, label):
-        return *train_test_split(frame, test_size=0.25, random_state=0), label
 
-    higgs = [pd.read_csv(folder / f"higgs_{part}.csv") for part in ("train_10k", "test_5k")]
-    affairs = fair.load_pandas().data
-    weather = pd.read_csv(flights.csv_path().with_name("weather.csv")).dropna(subset="visib")
-    return {
-        "higgs": (*higgs, "response"),
-        "flights": (*flights.load(), flights.TARGET),
-        "randhie": split(randhie.load_pandas().data, "mdvis"),
-        "fair": split(affairs.assign(affairs=(affairs["affairs"] > 0).astype(int)), "affairs"),
-        "weather": split(weather.drop(columns="time_hour"), "visib"),
-        "diabetes": split(datasets.load_diabetes(as_frame=True).frame, "target"),
-    }
+def autogluon(python, folder, name, task):
+    train, test = split(folder, name)
+    with tempfile.TemporaryDirectory() as work:
+        train.to_parquet(f"{work}/train.parquet")
+        test.drop(columns="target").to_parquet(f"{work}/test.parquet")
+        script = Path(__file__).with_name("autogluon_fit.py")
+        subprocess.run([python, script, work, task], check=True, capture_output=True)
+        result = np.load(f"{work}/result.npz")
+        return ERRORS[task](test["target"], result["output"]), *result["seconds"]
+
+
+def suite(options):
+    """Error, and seconds to fit and to predict: ours, AutoGluon's, and their ratio."""
+    ratios = []
+    for name, row in chosen_sets(options).iterrows():
+        own = in_fresh_process(ours, options.data, name, row["task"], options.time_limit)
+        rival = row["autogluon_error"], row["autogluon_seconds"], np.nan
+        if options.autogluon:
+            rival = autogluon(options.autogluon, options.data, name, row["task"])
+        ratios.append(np.divide(own, rival))
+        cells = [f"{a:.4g} / {b:.4g} = {a / b:.3f}" for a, b in zip(own, rival, strict=True)]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    wins = sum(error < 1 for error, _, _ in ratios)
+    means = " | ".join(f"{mean:.3f}" for mean in gmean(ratios))
+    print(f"| Geometric mean | {means} |\n\n{wins} wins, {len(ratios) - wins} losses")
+
+
+def limits(options):
+    """The seconds that a fit takes under each limit, and its error over AutoGluon's."""
+    for (name, row), on_cluster in product(chosen_sets(options).iterrows(), (False, True)):
+        cells = [name, "cluster" if on_cluster else "no client"]
+        for limit in [options.time_limit] if options.time_limit else [5, 20, 60]:
+            arguments = options.data, name, row["task"], limit, on_cluster
+            error, seconds, _ = in_fresh_process(ours, *arguments)
+            cells.append(f"{seconds:.1f} s, {error / row['autogluon_error']:.3f}")
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def noise(_options):
+    """With y independent of X: the least risks over a constant's, and the predictions' spread."""
+    for n_rows, classify in product((300, 5000), (False, True)):
+        rng = np.random.default_rng(n_rows)
+        X = pd.DataFrame(rng.normal(size=(2 * n_rows, 8))).add_prefix("x")
+        for n_levels in (5, n_rows // 10, n_rows // 2):
+            X[f"of_{n_levels}"] = pd.Categorical(rng.integers(n_levels, size=len(X)))
+        X, new = X[:n_rows], X[n_rows:]
+        y = rng.random(n_rows) < 0.3 if classify else rng.normal(size=n_rows)
+        constant = log_loss(y, np.full(n_rows, y.mean())) if classify else y.var()
+        model = (SuperLearnerClassifier if classify else SuperLearnerRegressor)(random_state=0)
+        outer = cross_validate(model, X, y, cv=3).risk["risk"]["ensemble"]
+        model.fit(X, y)
+        output = model.predict_proba(new)[:, 1] if classify else model.predict(new)
+        figures = (
+            model.cv_risk_.min() / constant,
+            outer / constant,
+            abs(output - y.mean()).max() / y.std(),
+        )
+        task = "classes" if classify else "numbers"
+        print(
+            f"| {n_rows} | {task} | {' | '.join(f'{each:.3f}' for each in figures)} |", flush=True
+        )
 
 
 def polley(folder, model):
@@ -114,15 +143,22 @@ def polley(folder, model):
     return table
 
 
+def small(options):
+    """On the sets of Polley, Rose and van der Laan: squared error over that of least squares."""
+    print(polley(options.data, SuperLearnerRegressor(random_state=0)).round(3).to_string())
+
+
+STUDIES = {study.__name__: study for study in (suite, limits, noise, small)}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("studies", nargs="*", default=["suite"], help=f"of {list(STUDIES)}")
+    parser.add_argument("--only", nargs="+", help="by default, the medium sets")
+    parser.add_argument("--time-limit", type=float)
     parser.add_argument("--autogluon")
-    parser.add_argument("--only", nargs="*")
     options = parser.parse_args()
     print(machine())
-    for name, table in tables(options.data).items():
-        if name in (options.only or [name]):
-            compare(name, *table, options.autogluon)
-    if "polley" in (options.only or ["polley"]):
-        print(polley(options.data, SuperLearnerRegressor(random_state=0)).round(3).to_string())
+    for study in options.studies:
+        print(f"\n{STUDIES[study].__doc__}\n")
+        STUDIES[study](options)

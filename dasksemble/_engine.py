@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -35,11 +36,12 @@ _T = TypeVar("_T")
 
 def fit(ensemble: Ensemble, X: Data, arguments: Mapping[str, Argument]) -> FittedState:
     """Fit an ensemble, which is not changed. `arguments` holds y, weights, groups and labels."""
+    started = time.time()
 
     def stages(allow_regions: bool) -> FittedState:
         table, store, facts = prepare(ensemble, X, arguments, allow_regions)  # 1 to 3
         plan, labels = make_plan(ensemble, facts)  # 4. Plan
-        results = run_fits(Job(plan, labels, table, store))  # 5. Graph
+        results = run_fits(Job(plan, labels, table, store, started))  # 5. Graph
         return fit_stack(results)  # 6. Stack
 
     return with_subsets_that_work(ensemble, stages, stacklevel=4)

@@ -31,12 +31,14 @@ def unfitted_view(ensemble: Ensemble) -> str:
 def ensemble_view(ensemble: Ensemble, state: FittedState, summary: pd.DataFrame) -> str:
     final = ensemble.final_estimator
     facts = [
-        f"models: {len(summary):,}",
+        f"models: {len(state.level_one.models):,}",
         f"subsets: {len(state.blocks.subset_labels):,}",
         f"level-one rows: {len(state.level_one.predictions):,}",
         f"metalearner: {final if isinstance(final, str) else type(final).__name__}",
         f"risk: {state.outcome.risk_description}",
     ]
+    if state.skipped:
+        facts.append(f"skipped for lack of time: {len(state.skipped):,}")
     intercept = getattr(ensemble, "intercept_", None)
     if isinstance(intercept, float):
         facts.append(f"intercept: {intercept:.4g}")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import pandas as pd
 
-from dasksemble._core.state import FittedState
+from dasksemble._core.state import FittedState, SkippedModel
 from dasksemble.regions import RegionalModel
 
 
@@ -26,6 +28,8 @@ def model_table(state: FittedState, weights: pd.Series | float) -> pd.DataFrame:
         "risk_basis": [model.risk_basis for model in models],
     }
     table = pd.DataFrame(columns, index=pd.Index(state.level_one.model_names, name="model"))
+    if state.skipped:
+        table = pd.concat([table, _skipped_table(state.skipped)])
     cut_on = {
         name: ", ".join(dict.fromkeys(str(axis.name) for axis in model.view.axes))
         for name, model in regional_models(state).items()
@@ -33,6 +37,18 @@ def model_table(state: FittedState, weights: pd.Series | float) -> pd.DataFrame:
     if cut_on:
         table["cut_on"] = [cut_on.get(name, "") for name in table.index]
     return table
+
+
+def _skipped_table(models: Sequence[SkippedModel]) -> pd.DataFrame:
+    columns = {
+        "learner": [model.learner_name for model in models],
+        "subset": [model.subset_label for model in models],
+        "rows": 0,
+        "weight": 0.0,
+        "fit_time": 0.0,
+        "risk_basis": "skipped",
+    }
+    return pd.DataFrame(columns, index=pd.Index([model.name for model in models], name="model"))
 
 
 def region_table(state: FittedState) -> pd.DataFrame:

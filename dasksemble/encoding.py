@@ -32,8 +32,9 @@ from dasksemble._core.types import Features
 
 __all__ = ["RelevanceScaler", "SparseTableEncoder", "TableEncoder", "TextEncoder"]
 
-_OUTPUTS = ("codes", "categories", "dense")
+_OUTPUTS = ("codes", "categories", "frame", "dense")
 _COMMON_WORDS = 64
+_MOST_WORDS = 50_000
 _TFIDF_SCALE = 3  # rows of length 1 would suffer too much from the penalty that suits the rest
 _TESTED_CLASSES = 3  # the commonest ones stand for all
 
@@ -51,11 +52,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     Parameters
     ----------
-    output : {"codes", "categories", "dense"}, default="dense"
+    output : {"codes", "categories", "frame", "dense"}, default="dense"
         "codes": a matrix with NaN, and levels numbered by frequency. "categories": the same as
-        a frame whose levels are categoricals. "dense": standardised numbers, kept near their
-        training range, with the median for NaN; indicators of NaN; and indicators of the 32
-        commonest levels of each category.
+        a frame whose levels are categoricals. "frame": that frame, and for each free text the
+        numbers of all its words, as `FeatureBuilder` takes them. "dense": standardised numbers,
+        kept near their training range, with the median for NaN; indicators of NaN; and
+        indicators of the 32 commonest levels of each category.
     readings : dict, default=None
         The ``readings_`` of another encoder, to use in place of deciding them. An ensemble sets
         this from all rows, so that every fold reads a column in the same way.
@@ -95,7 +97,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         for name, column in self._columns(X, "category", "text"):
             self.levels_[name] = features.common_levels(name, column)
         for name, column in self._columns(X, "text"):
-            self.words_[name] = features.vocabulary(features.documents(name, column), _COMMON_WORDS)
+            n_words = _MOST_WORDS if self.output == "frame" else _COMMON_WORDS
+            self.words_[name] = features.vocabulary(features.documents(name, column), n_words)
         if self.output == "dense" and self.readings_:
             self._fit_dense(self._numbers(X), self._codes(X), y)
         return self
@@ -168,11 +171,15 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             return [read_durations(name, column)]
         if reading["kind"] == "date":
             return features.date_parts(read_dates(name, column, reading))
-        words = self.words_[name]
-        if not words:
-            return []
-        counter = CountVectorizer(token_pattern=features.WORD, vocabulary=words, binary=True)
-        return [counter.transform(features.documents(name, column)).toarray()]
+        words = self.words_[name][:_COMMON_WORDS]
+        return [_word_indicators(name, column, words).toarray()] if words else []
+
+    def _word_numbers(self, X: _Table) -> Iterator[pd.Series]:
+        """For each text, a column in which each row holds an array."""
+        for name, column in self._columns(X, "text"):
+            if self.words_[name]:
+                found = _word_indicators(name, column, self.words_[name])
+                yield pd.Series(np.split(found.indices, found.indptr[1:-1]), dtype=object)
 
     def _codes(self, X: _Table) -> list[np.ndarray]:
         """For each column that has levels, each row's position among them, or -1."""
@@ -196,7 +203,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             pd.Categorical.from_codes(column, categories=range(max(len(levels), 1)))
             for column, levels in zip(codes, self.levels_.values(), strict=True)
         ]
-        columns = [*numbers.T, *categoricals]
+        texts = self._word_numbers(X) if self.output == "frame" else ()
+        columns = [*numbers.T, *categoricals, *texts]
         return pd.DataFrame({f"x{i}": column for i, column in enumerate(columns)})
 
     def _dense(self, X: _Table, numbers: np.ndarray, codes: list[np.ndarray]) -> Features:
@@ -217,6 +225,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def __setstate__(self, state: Stored) -> None:
         super().__setstate__(upgraded_encoder(state))
+
+
+def _word_indicators(name: Hashable, column: pd.Series, words: list[str]) -> sparse.csr_matrix:
+    counter = CountVectorizer(token_pattern=features.WORD, vocabulary=words, binary=True)
+    return counter.transform(features.documents(name, column))
 
 
 class SparseTableEncoder(TableEncoder):

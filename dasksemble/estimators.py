@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, get_tags
 
 from dasksemble import _engine
-from dasksemble._core.ensemble import Ensemble, Subsemble
+from dasksemble._core.ensemble import Ensemble, Entry, Subsemble
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import Classes
 from dasksemble._core.state import FittedState
@@ -26,10 +26,10 @@ from dasksemble._core.stored import (
     to_stored,
     upgraded_ensemble,
 )
-from dasksemble._core.types import Argument, Data, Estimator, LazyCollection, NamedEstimator
+from dasksemble._core.types import Argument, Data, Estimator, LazyCollection
 from dasksemble._data.collections import chunked_by_rows, is_lazy
 from dasksemble._html import ensemble_view, unfitted_view
-from dasksemble._learners.naming import named_learners
+from dasksemble._learners.naming import named_entries
 from dasksemble._learners.requests import warn_of_dropped
 from dasksemble._prediction.batches import apply_predictor
 from dasksemble._prediction.cache import are_same, predictor_of
@@ -143,7 +143,8 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
 
         The columns are its learner and subset, the rows that the final model trained on, its
         risk and weight, the seconds that all its fits took, and the basis of its risk. With
-        `Regions`, ``cut_on`` lists the columns that each view is cut on.
+        `Regions`, ``cut_on`` lists the columns that each view is cut on. Models that
+        ``time_limit`` left unfinished come last, with no weight and the basis "skipped".
 
         Parameters
         ----------
@@ -175,11 +176,12 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
                 raise ValueError("input_features is not equal to feature_names_in_.")
         return np.array(names, dtype=object)
 
-    def _learners(self) -> list[NamedEstimator]:
+    def _learners(self) -> list[tuple[str, Entry]]:
         """The named learners; none if the parameter is not valid, which only `fit` may refuse."""
-        pairs = named_learners(self.estimators)
+        pairs = named_entries(self.estimators)
+        given = [learner for _, learner in pairs if not isinstance(learner, str)]
         are_valid = all(
-            hasattr(learner, "get_params") and not isinstance(learner, type) for _, learner in pairs
+            hasattr(each, "get_params") and not isinstance(each, type) for each in given
         )
         return pairs if are_valid else []
 
@@ -189,7 +191,8 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         if deep:
             for name, learner in self._learners():
                 params[name] = learner
-                params |= {f"{name}__{key}": value for key, value in learner.get_params().items()}
+                inner = {} if isinstance(learner, str) else learner.get_params()
+                params |= {f"{name}__{key}": value for key, value in inner.items()}
         return params
 
     def set_params(self, **params: Any) -> Self:
@@ -379,8 +382,9 @@ class SuperLearnerClassifier(_Classifier, _SuperLearner):
 
 _SHARED_DOC = """Parameters
     ----------
-    estimators : estimator, list of estimators or of (name, estimator) pairs, default=None
-        The learners. None is the built-in library.
+    estimators : learner, list of learners or of (name, learner) pairs, default=None
+        None is the built-in library. A learner is an estimator, the name of a built-in one such
+        as "boosting" or "glm", or "drop" to leave it out.
     final_estimator : str or estimator, default="nonnegative"
         The metalearner: "nonnegative", "linear", "nnls", "convex", "best" or "mean"; for
         classifiers also "nnloglik", "convex_loglik" or "auc"; or any scikit-learn estimator.
@@ -388,6 +392,12 @@ _SHARED_DOC = """Parameters
         A number of folds, the share of one holdout, or a splitter whose test sets are
         disjoint. "auto" is 10 folds on small data, then fewer, and a holdout from 100,000 rows,
         or sooner with regions.
+    refit : "auto" or bool, default="auto"
+        True: final models train on whole subsets. False: the final model is the mean of the fold
+        models. "auto" refits your own learners, except after a holdout; each built-in one chooses.
+    time_limit : float or None, default=None
+        Seconds for the whole fit. Learners run in list order, and those left unfinished are
+        skipped. The built-in library goes deeper with more time.
     level_one_rows : "auto", int or None, default="auto"
         The most rows that the metalearner trains on. "auto" is 100,000, or 20,000 for regions,
         or more for a rare class.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -158,6 +159,8 @@ def cross_validate(
         "fold": inner_fold,
     }
 
+    started = time.time()
+
     def stages(allow_regions: bool) -> CrossValidation:
         table, store, facts = _engine.prepare(ensemble, X, arguments, allow_regions, outer)
         plan, labels, folds = plan_evaluation(ensemble, facts, outer)
@@ -168,7 +171,8 @@ def cross_validate(
             if name in names:
                 raise ValueError(f"Rename the learner {name!r}: the result has a row of that name.")
 
-        outer_folds = run_outer_folds(Job(plan, labels, table, store), folds, _stack_and_predict)
+        job = Job(plan, labels, table, store, started)
+        outer_folds = run_outer_folds(job, folds, _stack_and_predict)
         warn_of_dropped([error for each in outer_folds for error in each.errors], stacklevel=4)
         return _report(outer_folds, names, facts.census.outcome, loss, confidence)
 

@@ -35,7 +35,7 @@ from dasksemble._solvers.least_squares import LeastSquares
 from dasksemble._solvers.logistic import logistic_coefficients
 from dasksemble._solvers.objective import Objective
 from dasksemble._solvers.problem import Solution, weighted_sum
-from dasksemble._solvers.shrinkage import toward_constant, toward_pool_means
+from dasksemble._solvers.shrinkage import toward_constant, toward_equal_weights, toward_pool_means
 
 __all__ = [
     "AUCClassifier",
@@ -232,10 +232,11 @@ class _OnLogits(_Classifier):
 class _NonNegative(WeightedMetalearner):
     pools: ArrayLike | None
     cautious: bool
+    prior_rows: float
 
     def _solve(self, objective: Objective) -> Solution:
         if self.pools is None:
-            solution = objective.problem(intercept=True).nonnegative()
+            solution = toward_equal_weights(objective, self.prior_rows)
         else:
             pools = np.asarray(self.pools)
             if len(pools) != objective.n_models:
@@ -290,11 +291,17 @@ class NonNegativeRegressor(_NonNegative, _Regressor):
         validated on the rows given, and those far worse than their pool get no weight.
     cautious : bool, default=False
         Also shrink toward the best constant, unless the models' skill is well beyond chance.
+    prior_rows : float, default=0
+        Without `pools`, shrink toward equal weights, about as this many more rows would that
+        favoured them.
     """
 
-    def __init__(self, pools: ArrayLike | None = None, cautious: bool = False) -> None:
+    def __init__(
+        self, pools: ArrayLike | None = None, cautious: bool = False, prior_rows: float = 0
+    ) -> None:
         self.pools = pools
         self.cautious = cautious
+        self.prior_rows = prior_rows
 
 
 class NonNegativeClassifier(_NonNegative, _OnLogits):
@@ -308,6 +315,7 @@ class NonNegativeClassifier(_NonNegative, _OnLogits):
         All labels. Every classifier in this module needs them for more than two classes.
     pools : array-like of shape (n_models,), default=None
     cautious : bool, default=False
+    prior_rows : float, default=0
         As in `NonNegativeRegressor`.
     """
 
@@ -316,10 +324,12 @@ class NonNegativeClassifier(_NonNegative, _OnLogits):
         classes: ArrayLike | None = None,
         pools: ArrayLike | None = None,
         cautious: bool = False,
+        prior_rows: float = 0,
     ) -> None:
         self.classes = classes
         self.pools = pools
         self.cautious = cautious
+        self.prior_rows = prior_rows
 
     def _adapt_loss(self, y: np.ndarray, weight: np.ndarray) -> None:
         self.trim_ = self._outcome().log_loss.adapted_to(y, weight).trim

@@ -2,98 +2,133 @@
 
 from __future__ import annotations
 
-import copy
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.neural_network import MLPClassifier, MLPRegressor
 
-_HIDDEN_LAYERS = (64, 32)
-_BATCH_ROWS = 512
+from dasksemble._core import clock
+from dasksemble._core.stored import Stored, upgraded_network
+from dasksemble._core.units import coarse, with_weight
+from dasksemble._solvers.perceptron import Trainer, scores
+
+_BATCH_ROWS = 256
+_LEAST_BATCHES = 8  # in an epoch
+_WARM_UP_STEPS = 20
 
 
 class _Network(BaseEstimator):
-    """scikit-learn's perceptron, trained for a set number of epochs in single precision.
+    """A perceptron with rectified units and dropout, trained by AdamW for a set number of steps.
 
-    Its weights are the mean over the second half of the epochs, which takes the place of a
-    falling learning rate and of early stopping.
+    It holds out no rows to stop on: in a stack, a network that overfits a little is worth more
+    than one that has seen less.
+
+    Parameters
+    ----------
+    hidden : the width of each hidden layer.
+    epochs, least_steps : it trains for whichever is longer.
+    learning_rate : that of the first half of the steps, from which it falls to nearly 0.
     """
 
+    gains_from_averaging = True
+
     def __init__(
-        self, epochs: int = 30, alpha: float = 0.3, random_state: int | None = None
+        self,
+        hidden: Sequence[int] = (128, 128),
+        epochs: float = 24,
+        least_steps: int = 300,
+        learning_rate: float = 0.01,
+        random_state: int | None = None,
     ) -> None:
+        self.hidden = hidden
         self.epochs = epochs
-        self.alpha = alpha
+        self.least_steps = least_steps
+        self.learning_rate = learning_rate
         self.random_state = random_state
 
     def _train(
         self,
-        perceptron: type,
-        X: ArrayLike,
-        y: np.ndarray,
-        sample_weight: ArrayLike | None,
-        **fit_params: object,
+        X: np.ndarray,
+        targets: np.ndarray,
+        weight: np.ndarray,
+        first_scores: np.ndarray,
+        inverse_link: Callable[[np.ndarray], np.ndarray],
     ) -> Self:
-        X = np.asarray(X, np.float32)
-        model = perceptron(
-            hidden_layer_sizes=_HIDDEN_LAYERS,
-            alpha=self.alpha,
-            batch_size=min(_BATCH_ROWS, len(X)),
-            learning_rate_init=0.01,
-            random_state=np.random.RandomState(self.random_state),
-        )
-        weight = None
-        if sample_weight is not None:
-            weight = np.asarray(sample_weight)
-            weight = weight / weight.mean() + 1e-9  # a batch of zeros would have no mean loss
+        """The link is the canonical one, so the gradient is the prediction less the target."""
+        rng = np.random.default_rng(self.random_state)
+        X, targets = np.ascontiguousarray(X, np.float32), targets.astype(np.float32)
+        batch_rows = int(np.clip(len(X) // _LEAST_BATCHES, min(len(X), 32), _BATCH_ROWS))
+        n_steps = max(int(self.epochs * len(X) / batch_rows), self.least_steps)
+        row_shares = (weight / weight.mean() / batch_rows).astype(np.float32)[:, None]
 
-        coefs, intercepts = [], []
-        for epoch in range(self.epochs):
-            model.partial_fit(X, y, sample_weight=weight, **fit_params)
-            if epoch >= self.epochs // 2:
-                coefs.append(copy.deepcopy(model.coefs_))
-                intercepts.append(copy.deepcopy(model.intercepts_))
-        model.coefs_ = _mean_of_each_layer(coefs)
-        model.intercepts_ = _mean_of_each_layer(intercepts)
-        self.model_ = model
+        trainer = Trainer(X, self.hidden, first_scores, batch_rows, rng)
+        for step, rows in enumerate(_batches(len(X), batch_rows, rng), start=1):
+            progress = min(max(step / n_steps, clock.share_used()), 1)
+            rate = min(step / _WARM_UP_STEPS, 1, 2.02 - 2 * progress) * self.learning_rate
+            errors = inverse_link(trainer.forward(X[rows])) - targets[rows]
+            trainer.step(errors * row_shares[rows], rate)
+            if progress == 1:
+                break
+        self.coefs_, self.intercepts_ = trainer.layers()
         self.n_features_in_ = X.shape[1]
         return self
 
+    def _scores(self, X: ArrayLike) -> np.ndarray:
+        """In double precision, so that a row's prediction does not depend on its batch."""
+        return scores(np.asarray(X, float), self.coefs_, self.intercepts_)
 
-def _mean_of_each_layer(epochs: list[list[np.ndarray]]) -> list[np.ndarray]:
-    return [np.mean(layer, axis=0) for layer in zip(*epochs, strict=True)]
+    def __setstate__(self, state: Stored) -> None:
+        super().__setstate__(upgraded_network(state))
+
+
+def _batches(n_rows: int, batch_rows: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Epoch after epoch, each without the few rows that would not fill a batch."""
+    while True:
+        yield from rng.permutation(n_rows)[n_rows % batch_rows :].reshape(-1, batch_rows)
 
 
 class NetworkRegressor(RegressorMixin, _Network):
-    """A two-layer perceptron with averaged weights, on the standardised target."""
+    """A perceptron for a standardised target."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on scaled, dense features."""
-        y = np.asarray(y)
-        self.mean_ = y.mean()
-        self.scale_ = y.std() or 1
-        target = ((y - self.mean_) / self.scale_).astype(np.float32)
-        return self._train(MLPRegressor, X, target, sample_weight)
+        X, y, weight = with_weight(X, y, sample_weight)
+        return self._train(X, coarse(y)[:, None], weight, np.zeros(1), np.asarray)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Predict in the units of y."""
-        return self.mean_ + self.scale_ * self.model_.predict(np.asarray(X, float))
+        """One number per row."""
+        return self._scores(X)[:, 0]
 
 
 class NetworkClassifier(ClassifierMixin, _Network):
-    """A two-layer perceptron with averaged weights."""
+    """A perceptron for labels."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on scaled, dense features."""
         self.classes_, codes = np.unique(y, return_inverse=True)
-        return self._train(MLPClassifier, X, codes, sample_weight, classes=np.unique(codes))
+        X, codes, weight = with_weight(X, codes, sample_weight)
+        log_counts = np.log(np.bincount(codes, weight, len(self.classes_)) + 0.5)
+        if len(self.classes_) == 2:
+            return self._train(X, codes[:, None], weight, np.diff(log_counts), special.expit)
+        indicators = codes[:, None] == np.arange(len(self.classes_))
+        return self._train(X, indicators, weight, log_counts - log_counts.mean(), _softmax)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """One column per class."""
-        return self.model_.predict_proba(np.asarray(X, float))
+        score = self._scores(X)
+        if len(self.classes_) == 2:
+            score = np.column_stack([np.zeros(len(score)), score])
+        return special.softmax(score, axis=1)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The most probable class."""
         return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+
+def _softmax(score: np.ndarray) -> np.ndarray:
+    """It gives no probability so small that arithmetic on it would be slow."""
+    odds = np.exp(np.maximum(score - score.max(axis=1, keepdims=True), -30))
+    return odds / odds.sum(axis=1, keepdims=True)

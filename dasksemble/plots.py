@@ -167,7 +167,7 @@ def _draw_intervals(ax: Axes, table: pd.DataFrame, loss: str, colors: list[str])
 def plot_correlation(ensemble: Ensemble, *, ax: Axes | None = None) -> Axes:
     """The correlation between the models' level-one predictions, averaged over classes."""
     _require_ensemble(ensemble)
-    table = ensemble.summary()
+    table = ensemble.summary().loc[ensemble.cv_risk_.index]  # without any skipped models
     Z = ensemble.level_one_.to_numpy().reshape(len(ensemble.level_one_), len(table), -1)
     with np.errstate(invalid="ignore", divide="ignore"):  # a constant model stays blank
         by_class = [np.atleast_2d(np.corrcoef(models_by_rows)) for models_by_rows in Z.T]

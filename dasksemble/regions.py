@@ -9,8 +9,6 @@ from typing import cast
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, TargetTags
-from sklearn.utils.metaestimators import available_if
 
 from dasksemble._core.arrays import compact, positions_by_code, take
 from dasksemble._core.columns.features import date_parts
@@ -21,9 +19,9 @@ from dasksemble._core.columns.reading import (
     read_levels,
     read_numbers,
 )
+from dasksemble._core.composite import Composite
 from dasksemble._core.models import Model
-from dasksemble._core.outcomes import Classes, Outcome, outcome_from_dict
-from dasksemble._core.schema import as_features
+from dasksemble._core.outcomes import Outcome
 from dasksemble._core.stored import Stored
 from dasksemble._core.types import Estimator, Features
 
@@ -151,7 +149,7 @@ class View:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RegionalModel:
+class RegionalModel(Composite):
     """One learner's models in all regions of a view. This is its entry in ``estimators_``.
 
     Attributes
@@ -175,35 +173,14 @@ class RegionalModel:
     def __repr__(self) -> str:
         return f"RegionalModel(view={self.view.name!r}, regions={self.view.n_regions})"
 
-    @property
-    def outcome(self) -> Outcome:
-        return outcome_from_dict(self.stored_outcome)
-
-    @property
-    def classes_(self) -> np.ndarray:
-        """For a classifier, all of the ensemble's classes."""
-        return cast(Classes, self.outcome).labels
-
-    def __sklearn_tags__(self) -> Tags:
-        return Tags(self.outcome.estimator_type, target_tags=TargetTags(required=True))
-
     def models_of(self, region: int) -> list[Model]:
         return list(map(Model, self.estimators[region], self.class_codes[region]))
-
-    def predict(self, X: Features) -> np.ndarray:
-        """Predict each row by the models of its region."""
-        return self.outcome.decide(self._predict_by_public_calls(X))
-
-    @available_if(lambda self: self.outcome.prediction_method == "predict_proba")
-    def predict_proba(self, X: Features) -> np.ndarray:
-        """The probability of each of the ensemble's classes."""
-        return self.outcome.as_output(self._predict_by_public_calls(X))
 
     def _predict_by_public_calls(self, X: Features) -> np.ndarray:
         def predict_region(region: int, rows: Features) -> list[np.ndarray]:
             return [model.predict(rows.copy(), self.outcome) for model in self.models_of(region)]
 
-        return self.predict_with(predict_region, as_features(X))
+        return self.predict_with(predict_region, X)
 
     def predict_with(
         self, predict_region: Callable[[int, Features], Sequence[np.ndarray]], X: Features

@@ -10,27 +10,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, get_tags
 
 from dasksemble._core.types import Bounds, Estimator, Features
+from dasksemble._core.units import standardised, unit_weights
 
 __all__ = ["Scaled", "ScaledClassifier", "ScaledRegressor"]
-
-# With no more precision than this, the rounding errors of a change of unit can't tip a split.
-_BITS = 20
-
-
-def _rounded(values: np.ndarray) -> np.ndarray:
-    """The values with `_BITS` significant bits."""
-    fraction, exponent = np.frexp(values)
-    return np.ldexp(np.round(fraction * 2**_BITS), exponent - _BITS)
-
-
-def _unit_weights(sample_weight: ArrayLike | None) -> np.ndarray | None:
-    """Weights that average 1, since penalties and leaf sizes count in rows."""
-    if sample_weight is None:
-        return None
-    weight = np.asarray(sample_weight, dtype=float)
-    if weight.min() == weight.max():
-        return None
-    return _rounded(weight / weight[weight > 0].mean())
 
 
 def _bounds(y: np.ndarray) -> Bounds:
@@ -74,13 +56,9 @@ class ScaledRegressor(RegressorMixin, Scaled):
     def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the estimator."""
         target = np.asarray(y, dtype=float)
-        weight = _unit_weights(sample_weight)
-        counted = target if weight is None else target[weight > 0]
-        self.mean_ = float(counted.mean())
-        self.scale_ = float(counted.std()) or 1.0
-        self.bounds_ = _bounds(counted)
-        # On a fixed grid, sums are exact, so ties between splits stay ties in any unit.
-        standard = np.round((target - self.mean_) / self.scale_ * 2**_BITS) / 2**_BITS
+        weight = unit_weights(sample_weight)
+        standard, self.mean_, self.scale_ = standardised(target, weight)
+        self.bounds_ = _bounds(target if weight is None else target[weight > 0])
         self._fit_estimator(X, standard, weight)
         return self
 
@@ -99,7 +77,7 @@ class ScaledClassifier(ClassifierMixin, Scaled):
     def fit(self, X: Features, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the estimator."""
         self.classes_, codes = np.unique(y, return_inverse=True)
-        self._fit_estimator(X, codes, _unit_weights(sample_weight))
+        self._fit_estimator(X, codes, unit_weights(sample_weight))
         return self
 
     def predict_proba(self, X: Features) -> np.ndarray:

@@ -193,4 +193,4 @@ def group_of(estimator):
 
 
 def is_packed(group):
-    return getattr(group.predictors[0], "packed", None) is not None
+    return getattr(group.predictors[0].rest, "packed", None) is not None

@@ -12,12 +12,13 @@ from sklearn.base import BaseEstimator
 
 from dasksemble._core.seeds import RandomState
 from dasksemble._core.state import FittedState
-from dasksemble._core.types import Estimator, NamedEstimator, Splitter
+from dasksemble._core.types import Estimator, Splitter
 
 Splits: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
 # A number of folds, a share to hold out, a splitter, a list of its splits, or "auto".
 CV: TypeAlias = int | float | Splitter | Splits | str
-Learners: TypeAlias = Estimator | Sequence[Estimator | NamedEstimator] | Mapping[str, Estimator]
+Entry: TypeAlias = Estimator | str  # a string is the name of a built-in learner, or "drop"
+Learners: TypeAlias = Entry | Sequence[Entry | tuple[str, Entry]] | Mapping[str, Entry]
 
 
 @dataclass(eq=False, repr=False)
@@ -28,6 +29,8 @@ class Ensemble(BaseEstimator):
     _: KW_ONLY
     final_estimator: str | Estimator = "nonnegative"
     cv: CV = "auto"
+    refit: bool | str = "auto"
+    time_limit: float | None = None
     level_one_rows: int | str | None = "auto"
     passthrough: bool = False
     on_error: str = "raise"

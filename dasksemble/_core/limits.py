@@ -17,6 +17,7 @@ AUTO_LEVEL_ONE_ROWS_FOR_VIEWS = 20_000  # they have few weights, and gain more f
 AUTO_HOLDOUT_SHARE = 0.1
 AUTO_HOLDOUT_SHARE_FOR_VIEWS = 0.05
 _UNITS_PER_VIEW_MODEL = 10_000
+FOLDS_TO_AVERAGE = 5  # with fewer, fold models miss so many rows that a refit beats their mean
 RARE_CLASS_ROWS = 1_000
 SUBSET_VALUES = 2**24  # rows x features
 REGION_VALUES = 6_250_000  # 50 MB: less, since smaller regions lose no detail
@@ -60,6 +61,11 @@ def auto_folds(effective_size: float) -> int | None:
         if effective_size < below:
             return n_folds
     return None
+
+
+def auto_folds_to_average(n_units: int) -> int:
+    """In the place of `auto_folds`, where every fold model will also have to predict new rows."""
+    return max(auto_folds(n_units) or 0, FOLDS_TO_AVERAGE)
 
 
 def auto_folds_for_views(effective_size: float, n_informative: float, n_models: int) -> int | None:

@@ -89,6 +89,14 @@ class Combiner(NamedTuple):
     passthrough_names: list[str] | None
 
 
+class SkippedModel(NamedTuple):
+    """The first fields of a `ModelRecord`, for a model that there was no time for."""
+
+    name: str
+    learner_name: str
+    subset_label: Hashable
+
+
 class BlockCounts(NamedTuple):
     """The level-one rows that each subset has in each fold."""
 
@@ -108,6 +116,7 @@ class FittedState:
         None if it gets no features.
     column_kinds, column_notes : how the built-in encoders read each raw column, if any do.
     errors : those of the models that were dropped.
+    skipped : the models that ``time_limit`` left unfinished.
     """
 
     schema: Schema
@@ -119,6 +128,7 @@ class FittedState:
     column_kinds: dict[Hashable, str]
     column_notes: dict[Hashable, str]
     errors: list[str]
+    skipped: Sequence[SkippedModel]
 
     @property
     def outcome(self) -> Outcome:

@@ -14,9 +14,9 @@ import numpy as np
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import outcome_from_dict
 from dasksemble._core.schema import Schema
-from dasksemble._core.state import BlockCounts, FittedState, LevelOne, ModelRecord
+from dasksemble._core.state import BlockCounts, FittedState, LevelOne, ModelRecord, SkippedModel
 
-PICKLE_FORMAT = 3
+PICKLE_FORMAT = 4
 
 # What ``__getstate__`` returns, or a part of it.
 Stored: TypeAlias = dict[str, Any]
@@ -49,6 +49,7 @@ def to_stored(state: FittedState) -> Stored:
         "level_one": level_one,
         "metalearner": state.metalearner._asdict(),
         "blocks": state.blocks._asdict(),
+        "skipped": [model._asdict() for model in state.skipped],
     }
 
 
@@ -62,6 +63,7 @@ def from_stored(stored: Stored) -> FittedState:
         "level_one": LevelOne(**level_one),
         "metalearner": Model(**stored["metalearner"]),
         "blocks": BlockCounts(**stored["blocks"]),
+        "skipped": [SkippedModel(**model) for model in stored["skipped"]],
     }
     del fields["format"]
     return FittedState(**fields)
@@ -72,7 +74,7 @@ def upgraded_ensemble(attributes: Stored) -> Stored:
     found = attributes["_fitted"]["format"]
     if found > PICKLE_FORMAT:
         raise ValueError("This ensemble was saved by a later dasksemble. Upgrade to load it.")
-    upgrades = {1: _from_format_1, 2: _from_format_2}
+    upgrades = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3}
     for number in range(found, PICKLE_FORMAT):
         attributes = upgrades[number](attributes)
     return attributes
@@ -143,7 +145,11 @@ def _from_format_2(attributes: Stored) -> Stored:
     return others | {"_fitted": fitted}
 
 
-# The encoder and the metalearners can be pickled on their own, and then carry no format number.
+def _from_format_3(attributes: Stored) -> Stored:
+    return attributes | {"_fitted": attributes["_fitted"] | {"skipped": []}}
+
+
+# These can be pickled on their own, and then carry no format number.
 
 
 def upgraded_encoder(attributes: Stored) -> Stored:
@@ -164,5 +170,23 @@ def upgraded_encoder(attributes: Stored) -> Stored:
 
 
 def upgraded_nonnegative(attributes: Stored) -> Stored:
-    """In format 1, the non-negative metalearners had no ``cautious``."""
-    return {"cautious": False} | attributes
+    """In format 1, the non-negative metalearners had no ``cautious``; up to 3, no prior."""
+    return {"cautious": False, "prior_rows": 0} | attributes
+
+
+def upgraded_network(attributes: Stored) -> Stored:
+    """Up to format 3, a network held scikit-learn's perceptron, and scaled y itself."""
+    if "alpha" not in attributes:
+        return attributes
+    kept = ("epochs", "random_state", "classes_", "n_features_in_")
+    upgraded = {name: attributes[name] for name in kept if name in attributes}
+    upgraded |= {"hidden": (64, 32), "least_steps": 1, "learning_rate": 0.01}
+    if "model_" not in attributes:  # it was not fitted
+        return upgraded
+    *coefs, last_coef = attributes["model_"].coefs_
+    *intercepts, last_intercept = attributes["model_"].intercepts_
+    mean, scale = attributes.get("mean_", 0), attributes.get("scale_", 1)
+    return upgraded | {
+        "coefs_": [*coefs, scale * last_coef.astype(float)],
+        "intercepts_": [*intercepts, mean + scale * last_intercept.astype(float)],
+    }

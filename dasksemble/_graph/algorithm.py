@@ -36,6 +36,14 @@ class Builder:
         folds = plan.folds[training_set]
         final_filter = plan.final_training_set(training_set)
         for model in plan.models_to_fit:
+            if model.averages_folds:
+                # The fold models do the work of the final model too.
+                for fold in folds:
+                    all_tests = [fold.test, *tests]
+                    self._add_request(
+                        plan, model, fold.train, all_tests, fold_name=fold.name, keep=keep_models
+                    )
+                continue
             out_of_bag = []
             for fold in folds:
                 if model.risk_basis == "out-of-bag":

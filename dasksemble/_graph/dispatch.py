@@ -13,23 +13,22 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from dask.task_spec import Task, TaskRef
 
-from dasksemble._core.filters import RowFilter, columns_of
+from dasksemble._core.filters import ALL_ROWS, RowFilter, columns_of
 from dasksemble._core.types import Estimator
 from dasksemble._data.census import PARTITION
 from dasksemble._execution.graph import Key, refs, refs_by_name
-from dasksemble._graph.prefixes import shared_prefixes
+from dasksemble._graph.prefixes import Shared, Tokens, shared_prefixes
 from dasksemble._graph.row_tasks import RowTasks
 from dasksemble._learners.kernels import FIT_KERNELS, LEAST_SQUARES
 from dasksemble._learners.kernels.grid import BlockGrid
 from dasksemble._learners.kernels.least_squares import Statistics, has_scaler
 from dasksemble._learners.kernels.protocol import FitKernel, Workload, find_kernel
+from dasksemble._learners.prefixes import Prefix, fit_after_prefix, fit_prefix
 from dasksemble._learners.requests import FitRequest, FitResults
 from dasksemble._learners.tasks import (
-    fit_after_prefix,
     fit_and_predict,
     fit_by_kernel,
     fit_from_moments,
-    fit_prefix,
 )
 from dasksemble._planning.plan import PlannedModel
 
@@ -63,6 +62,7 @@ class Dispatcher:
     settings : stands for the `FitSettings`, which depend on the finished graph.
     use_chunk_moments : whether least-squares learners may work from the chunks.
     batch_tiny_fits : whether one task may run several fits of a learner.
+    learners_take_turns : whether each learner is to finish on all subsets before the next starts.
 
     Attributes
     ----------
@@ -70,11 +70,17 @@ class Dispatcher:
     key_of : the task that gives the result of each model and training set.
     on_subsets : the models whose tasks hold a whole subset.
     general_tasks : the tasks that call a learner's own ``fit``, with no kernel.
+    prefix_tasks : the tasks that fit the first steps of pipelines.
     has_moment_tasks : whether the graph takes the moments of chunks.
     """
 
     def __init__(
-        self, row_tasks: RowTasks, settings: TaskRef, use_chunk_moments: bool, batch_tiny_fits: bool
+        self,
+        row_tasks: RowTasks,
+        settings: TaskRef,
+        use_chunk_moments: bool,
+        batch_tiny_fits: bool,
+        learners_take_turns: bool,
     ) -> None:
         self.row_tasks = row_tasks
         self.graph = row_tasks.graph
@@ -82,14 +88,26 @@ class Dispatcher:
         self.settings = settings
         self.use_chunk_moments = use_chunk_moments
         self.batch_tiny_fits = batch_tiny_fits
+        self.learners_take_turns = learners_take_turns
         self.fit_tasks: dict[Key, FitTask] = {}
         self.key_of: dict[tuple[PlannedModel, RowFilter], Key] = {}
         self.on_subsets: list[PlannedModel] = []
         self.general_tasks: dict[Key, GeneralTask] = {}
+        self.prefix_tasks: set[Key] = set()
         self.has_moment_tasks = False
 
     def add(self, work: RequestsByModel) -> None:
         """Add tasks for the requests of some models of one ensemble."""
+        has_subsets = any(model.subset.column is not None for model in work)
+        if not (self.learners_take_turns and has_subsets and self.row_tasks.can_read_again):
+            self._add_together(work)
+            return
+        # Subsets that waited for the next learner would fill the memory, so each reads its own.
+        for name in dict.fromkeys(model.learner_name for model in work):
+            self._add_together({each: work[each] for each in work if each.learner_name == name})
+            self.row_tasks.forget_subsets()
+
+    def _add_together(self, work: RequestsByModel) -> None:
         by_column: dict[str | None, dict[PlannedModel, Sequence[FitRequest]]] = defaultdict(dict)
         for model, requests in work.items():
             by_column[model.subset.column][model] = requests
@@ -114,18 +132,19 @@ class Dispatcher:
                     {model: requests}, fit_by_kernel, self._subset(model), kernel=kernel, grid=grid
                 )
 
-        learners = {model.learner_name: model.learner for model in without_kernel}
+        self._add_without_kernel(without_kernel)
+
+    def _add_without_kernel(self, work: RequestsByModel) -> None:
+        learners = {model.learner_name: model.learner for model in work}
         prefixes = shared_prefixes(learners, self.census.outcome)
-        sharing: dict[Hashable, dict[PlannedModel, FitRequest]] = defaultdict(dict)
-        for model, requests in without_kernel.items():
-            if model.learner_name not in prefixes:
+        alike: dict[Hashable, dict[PlannedModel, Sequence[FitRequest]]] = defaultdict(dict)
+        for model, requests in work.items():
+            if model.learner_name in prefixes:
+                alike[prefixes[model.learner_name].of_all_folds, model.subset][model] = requests
+            else:
                 self._add_general(model, requests)
-                continue
-            for request in requests:
-                sharing[prefixes[model.learner_name], model.subset, request.train][model] = request
-        for pipelines in sharing.values():
-            first = next(iter(pipelines))
-            self._add_with_prefix(pipelines, n_steps=len(prefixes[first.learner_name]))
+        for pipelines in alike.values():
+            self._add_with_prefixes(pipelines, prefixes)
 
     def _add_general(self, model: PlannedModel, requests: Sequence[FitRequest]) -> None:
         """One task for each fit; or if they are tiny, one for each slot of the scheduler."""
@@ -137,25 +156,51 @@ class Dispatcher:
             key = self._add_fits({model: batch}, fit_and_predict, self._subset(model))
             self.general_tasks[key] = GeneralTask(model, len(batch))
 
-    def _add_with_prefix(self, pipelines: Mapping[PlannedModel, FitRequest], n_steps: int) -> None:
-        """Pipelines that begin alike, on one training set."""
-        first = next(iter(pipelines))
-        prefix = self.graph.add(
+    def _add_with_prefixes(self, work: RequestsByModel, prefixes: Mapping[str, Shared]) -> None:
+        """Pipelines on one subset, whose steps that all folds share are the same, if any."""
+        first = next(iter(work))
+        n_blind = len(prefixes[first.learner_name].of_all_folds)
+        encoded = self._add_prefix(work, self._raw(work), n_blind, ALL_ROWS) if n_blind else None
+
+        by_fold: dict[tuple[Tokens, RowFilter], dict[PlannedModel, Sequence[FitRequest]]] = {}
+        for model, requests in work.items():
+            for request in requests:
+                tokens = prefixes[model.learner_name].of_one_fold
+                by_fold.setdefault((tokens, request.train), {})[model] = [request]
+        for (tokens, train), pipelines in by_fold.items():
+            source = encoded or self._raw(pipelines)
+            if len(tokens) > n_blind:
+                source = self._add_prefix(pipelines, source, len(tokens), train)
+            for model, requests in pipelines.items():
+                arguments = self._learner(model), requests[0], source, self.settings
+                key = self.graph.add(_task_name(requests), fit_after_prefix, *arguments)
+                self._register(key, {model: requests})
+                self.general_tasks[key] = GeneralTask(model)
+
+    def _raw(self, work: RequestsByModel) -> Task:
+        """An argument that becomes a `Prefix` of no steps."""
+        subset = self._subset(next(iter(work)))
+        return Task(None, Prefix, (), subset, self._tests(_all_requests(work)))
+
+    def _add_prefix(
+        self, work: RequestsByModel, source: Task | TaskRef, n_steps: int, train: RowFilter
+    ) -> TaskRef:
+        """The task that fits the first steps of some pipelines on the rows that pass `train`."""
+        first, requests = next(iter(work)), _all_requests(work)
+        key = self.graph.add(
             f"prefix:{first.learner_name}",
             fit_prefix,
             self._learner(first),
-            pipelines[first],
-            self._subset(first),
-            self._tests(pipelines.values()),
+            requests[0],
+            source,
             self.settings,
             n_steps,
+            train,
+            {test for request in requests for test in request.tests},
         )
-        self.general_tasks[prefix] = GeneralTask(first)
-        for model, request in pipelines.items():
-            arguments = self._learner(model), request, TaskRef(prefix), self.settings
-            key = self.graph.add(_task_name([request]), fit_after_prefix, *arguments)
-            self._register(key, {model: [request]})
-            self.general_tasks[key] = GeneralTask(model)
+        self.general_tasks[key] = GeneralTask(first)
+        self.prefix_tasks.add(key)
+        return TaskRef(key)
 
     def _grid_for_chunk_moments(
         self, column: str | None, work: RequestsByModel

@@ -19,7 +19,7 @@ from dasksemble._execution.digest import digest
 from dasksemble._execution.graph import Key
 from dasksemble._execution.store import Store
 from dasksemble._graph.dispatch import FitTask
-from dasksemble._learners.inspection import needs_calibration, parts_of, unfitted_copy
+from dasksemble._learners.inspection import is_built_in, needs_calibration, parts_of, unfitted_copy
 from dasksemble._learners.requests import FitRequest, FitResult, FitResults, FitSettings
 from dasksemble._learners.sample_weights import hides_weights
 from dasksemble._learners.seeding import other_seed_names
@@ -35,13 +35,16 @@ class Resume:
         tasks: Mapping[Key, FitTask],
         labels: Labels,
         settings: FitSettings,
+        time_limit: float | None,
     ) -> None:
         self.store = store
         census = labels.census
         data = _data_digest(census, settings)
         columns = _column_digests(labels)
         distinct = {id(task.learner): task.learner for task in tasks.values()}
-        learners = {key: _learner_digest(learner, census) for key, learner in distinct.items()}
+        learners = {
+            key: _learner_digest(learner, census, time_limit) for key, learner in distinct.items()
+        }
         self.entries = {
             key: {
                 request.key: _entry_key(data, learners[id(task.learner)], request, columns)
@@ -126,11 +129,16 @@ def _column_digests(labels: Labels) -> dict[str, str]:
     return columns
 
 
-def _learner_digest(learner: Estimator, census: Census) -> str:
+def _learner_digest(learner: Estimator, census: Census, time_limit: float | None) -> str:
     """The learner, and what we add to it that its parameters don't show."""
     additions = other_seed_names(learner)
     if census.is_weighted:
         hides = any(hides_weights(part.estimator) for part in parts_of(learner))
         if hides or needs_calibration(learner, census.outcome):
             additions.append("weights forwarded through calibration")
+    if is_built_in(learner):
+        import lightgbm  # slow to import
+
+        # It screens its features by LightGBM, and a time limit may cut its fit short.
+        additions += [lightgbm.__version__, repr(time_limit and float(time_limit))]
     return digest(unfitted_copy(learner), *additions)

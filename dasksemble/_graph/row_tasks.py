@@ -39,7 +39,15 @@ _SMALL_BYTES = 2**20  # cutting less data than this is quicker than scheduling i
 
 
 class RowTasks(ABC):
-    """Starts a graph, and adds the task of each chunk, subset or test set once, on demand."""
+    """Starts a graph, and adds the task of each chunk, subset or test set once, on demand.
+
+    Attributes
+    ----------
+    can_read_again : whether subsets come from scratch files, so that they need not be held.
+    reading_tasks : those that make subsets from such files.
+    """
+
+    can_read_again = False
 
     def __init__(self, table: Table, labels: Labels, keep_features: bool) -> None:
         self.graph = TaskGraph()
@@ -48,6 +56,7 @@ class RowTasks(ABC):
         self.census = labels.census
         self.is_small = self.census.n_rows * self.census.row_bytes < _SMALL_BYTES
         self._labeller = Labeller(labels, keep_features)
+        self.reading_tasks: set[Key] = set()
         self._by_code: dict[str | None, list[Key]] = {}
         self._unions: dict[Subset, Key] = {}
         self._tests: dict[RowFilter, Key] = {}
@@ -73,7 +82,14 @@ class RowTasks(ABC):
             return keys[0]
         if subset not in self._unions:
             self._unions[subset] = self.graph.add("subset", _union, refs(keys))
+            if self.reading_tasks.issuperset(keys):
+                self.reading_tasks.add(self._unions[subset])
         return self._unions[subset]
+
+    def forget_subsets(self) -> None:
+        """From here on, `subset` adds new tasks. The whole table, if it was asked for, stays."""
+        self._by_code = {None: self._by_code[None]} if None in self._by_code else {}
+        self._unions = {}
 
     def test(self, test: RowFilter) -> Key:
         """The rows, from all subsets, that pass a filter. Together they must fit one task."""
@@ -200,6 +216,7 @@ class LazyRowTasks(RowTasks):
         super().__init__(table, labels, keep_features)
         self._table = table
         self._cleanup = cleanup
+        self.can_read_again = self.scheduler.client is None
         self._all_test_rows = self.graph.new_key("level_one_sample")
         self._barrier = self.graph.new_key("barrier")
         self._spilled: dict[str, int] = {}  # the subsets of each label column in the files
@@ -257,13 +274,16 @@ class LazyRowTasks(RowTasks):
         return ScratchFiles(self._cleanup.enter_context(scratch_folder()), len(self.chunks))
 
     def _through_files(self, column: str, n_subsets: int, levels: TaskRef) -> list[Key]:
-        first = sum(self._spilled.values())
         self._spilled[column] = n_subsets
+        position = list(self._spilled).index(column)
+        first = sum(list(self._spilled.values())[:position])
         written = TaskRef(self._barrier)
-        return [
+        keys = [
             self.graph.add("subset", ScratchFiles.read, self._files, number, levels, written)
             for number in range(first, first + n_subsets)
         ]
+        self.reading_tasks.update(keys)
+        return keys
 
     def _add_writes(self) -> None:
         columns = TaskRef(self.graph.constant("columns", self._spilled))

@@ -23,6 +23,7 @@ from dasksemble._graph.memory import check_fit_memory, check_level_one_memory, f
 from dasksemble._graph.placement import placed
 from dasksemble._graph.resume import Resume
 from dasksemble._graph.row_tasks import open_row_tasks
+from dasksemble._graph.time_limit import deadline_for_fits, time_limited
 from dasksemble._learners.requests import FitResults, FitSettings, ImpreciseError
 from dasksemble._planning.labels import Labels
 from dasksemble._planning.plan import Fold, Plan
@@ -33,12 +34,30 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Job:
-    """A plan, with the rows that it is for and the checkpoint, if any, that it resumes from."""
+    """A plan, with the rows that it is for and the checkpoint, if any, that it resumes from.
+
+    Attributes
+    ----------
+    started : the time of the user's call, from which ``time_limit`` counts.
+    """
 
     plan: Plan
     labels: Labels
     table: Table
     store: Store | None
+    started: float
+
+    @property
+    def deadline(self) -> float | None:
+        """That of the fits. An evaluation has the time of one ensemble for each outer fold."""
+        plan, n_ensembles = self.plan, len(self.plan.folds)
+        if plan.ensemble.time_limit is None:
+            return None
+        n_values = (
+            plan.expected_level_one_rows * len(plan.models) * self.labels.census.outcome.width
+        )
+        seconds = plan.ensemble.time_limit * n_ensembles
+        return deadline_for_fits(self.started, seconds, n_values * n_ensembles)
 
 
 def run_fits(job: Job) -> EnsembleResults:
@@ -89,6 +108,7 @@ def _build_and_run(job: Job, build: Callable[[Builder], Task], use_chunk_moments
             TaskRef(settings_key),
             use_chunk_moments=use_chunk_moments,
             batch_tiny_fits=job.store is None,  # a checkpoint resumes whole tasks
+            learners_take_turns=job.deadline is not None,
         )
         last_task = build(Builder(dispatcher))
 
@@ -127,10 +147,13 @@ def _run(
     stored: dict[Key, FitResults] = {}
     save = None
     if job.store is not None:
-        resume = Resume(job.store, fit_tasks, job.labels, settings)
+        resume = Resume(job.store, fit_tasks, job.labels, settings, job.plan.ensemble.time_limit)
         with classes_preserved(parameters):
             stored, save = resume.finished(), resume.save
         graph = graph | {key: DataNode(key, results) for key, results in stored.items()}
+
+    if job.deadline is not None:
+        graph = time_limited(graph, job.plan, dispatcher, job.deadline, slots)
 
     general = {key: task for key, task in dispatcher.general_tasks.items() if key not in stored}
     try:

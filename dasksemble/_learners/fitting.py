@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 from sklearn import config_context
@@ -28,6 +28,7 @@ from dasksemble._learners.inspection import (
     unfitted_copy,
 )
 from dasksemble._learners.sample_weights import routes_weights, weight_argument
+from dasksemble.features import FeatureBuilder
 
 _CALIBRATION_FOLDS = 5
 _ONE_THREAD = Threads()
@@ -49,8 +50,12 @@ def fit_learner(
 
 def fit_transformer(transformer: Estimator, rows: Rows, outcome: Outcome) -> Features:
     """Fit the first steps of a pipeline as the pipeline would, and return what they pass on."""
-    with adjusted(transformer, rows, outcome, _ONE_THREAD):
-        return transformer.fit_transform(rows.X, outcome.as_given(rows.y))
+    weights = _builder_weights(transformer, rows)
+    with (
+        adjusted(transformer, rows, outcome, _ONE_THREAD),
+        config_context(enable_metadata_routing=False) if weights else nullcontext(),
+    ):
+        return transformer.fit_transform(rows.X, outcome.as_given(rows.y), **weights)
 
 
 def check_can_fit(name: str, learner: Estimator, outcome: Outcome, is_weighted: bool) -> None:
@@ -76,13 +81,21 @@ def _fit(learner: Estimator, rows: Rows, y: np.ndarray, outcome: Outcome, thread
 
 def _fit_arguments(learner: Estimator, rows: Rows) -> Columns:
     """The weights and groups, under the names that take them to the model without routing."""
-    arguments = {}
+    arguments = _builder_weights(learner, rows)
     if rows.weight is not None:
         arguments[weight_argument(learner) or "sample_weight"] = rows.weight
     if rows.groups is not None and isinstance(last_step(learner), Ensemble):
         pipeline_prefix = (weight_argument(learner) or "").removesuffix("sample_weight")
         arguments[f"{pipeline_prefix}groups"] = rows.groups
     return arguments
+
+
+def _builder_weights(learner: Estimator, rows: Rows) -> Columns:
+    """Of a pipeline's transformers, only a `FeatureBuilder` gets the weights without routing."""
+    if rows.weight is None or not isinstance(learner, Pipeline):
+        return {}
+    names = [name for name, step in learner.steps if isinstance(step, FeatureBuilder)]
+    return {f"{name}__sample_weight": rows.weight for name in names}
 
 
 def _fit_classifier(learner: Estimator, rows: Rows, outcome: Classes, threads: Threads) -> Model:

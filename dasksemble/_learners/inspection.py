@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 from sklearn.base import clone
@@ -23,10 +24,12 @@ from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.types import Estimator, Features, loaded_types
 from dasksemble.encoding import TableEncoder
+from dasksemble.features import FeatureBuilder
 from dasksemble.scaling import Scaled
 
 FORESTS = (RandomForestRegressor, RandomForestClassifier, ExtraTreesRegressor, ExtraTreesClassifier)
 STACKS = (StackingRegressor, StackingClassifier)
+_ENCODERS = (TableEncoder, FeatureBuilder)
 _SHAPE_CONSTRAINTS = (
     *("monotonic_cst", "monotone_constraints", "monotone_constraint", "mc"),
     *("interaction_cst", "interaction_constraints"),
@@ -103,6 +106,25 @@ def is_frozen(estimator: Estimator) -> bool:
 
 def is_built_in(estimator: Estimator) -> bool:
     return isinstance(last_step(estimator), Scaled)
+
+
+def gains_from_averaging(estimator: Estimator) -> bool:
+    """Whether this is a built-in learner that is better as the mean of its fold models."""
+    last = last_step(estimator)
+    return isinstance(last, Scaled) and getattr(last.estimator, "gains_from_averaging", False)
+
+
+def n_blind_steps(learner: Estimator) -> int:
+    """The first steps of a built-in learner that never look at y, so that folds can share them."""
+    is_candidate = isinstance(learner, Pipeline) and is_built_in(learner)
+    return int(is_candidate and type(learner.steps[0][1]) is TableEncoder)
+
+
+def encoding_steps(learner: Estimator) -> Steps:
+    """The first steps of a built-in learner, which others are likely to have too."""
+    if not (type(learner) is Pipeline and is_built_in(learner)):
+        return []
+    return list(takewhile(lambda pair: isinstance(pair[1], _ENCODERS), learner.steps))
 
 
 def is_search(estimator: Estimator) -> bool:

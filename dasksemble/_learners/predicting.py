@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import DeferredRows
 from dasksemble._core.types import Features
+from dasksemble._learners.inspection import Steps, apply_steps, encoding_steps
 from dasksemble._learners.kernels import LINEAR, TREE_KERNELS
 from dasksemble._learners.kernels.linear import linear_scores
 from dasksemble._learners.kernels.protocol import find_kernel
 from dasksemble._learners.tree_predictor import TreePredictor, unwrap
+from dasksemble.averaging import FoldMean
 from dasksemble.regions import RegionalModel
 
 _MODELS_PER_PRODUCT = 64
@@ -55,9 +60,10 @@ class ModelGroup:
             for number, score in self._linear_scores(X):
                 done.add(number)
                 yield number, self.outcome.clip(self.outcome.from_linear_score(score))
+        batch = _Batch(X)
         for number, predictor in enumerate(self.predictors):
             if number not in done:
-                yield number, self.outcome.clip(predictor(X))
+                yield number, self.outcome.clip(predictor(batch))
 
     def _linear_scores(self, X: Features | DeferredRows) -> Iterator[tuple[int, np.ndarray]]:
         for start in range(0, len(self.linear), _MODELS_PER_PRODUCT):
@@ -67,24 +73,63 @@ class ModelGroup:
                 yield from zip(self.linear[batch], scores, strict=True)
 
 
-def _predictor(model: Model, outcome: Outcome) -> Callable[[Features | DeferredRows], np.ndarray]:
-    if isinstance(model.estimator, RegionalModel):
-        return _regional_predictor(model.estimator, outcome)
+class _Batch:
+    """The rows to predict, and what the steps that models have in common have made of them."""
+
+    def __init__(self, X: Features | DeferredRows) -> None:
+        self.X = X
+        self._after: dict[tuple[int, ...], _Batch] = {}
+
+    def after(self, steps: Steps) -> _Batch:
+        if not steps:
+            return self
+        key = tuple(id(step) for _, step in steps)
+        if key not in self._after:
+            before = self.after(steps[:-1]).X
+            self._after[key] = _Batch(apply_steps(steps[-1:], before.copy()))
+        return self._after[key]
+
+
+_Predictor: TypeAlias = Callable[[_Batch], np.ndarray]
+
+
+@dataclass
+class _AfterSteps:
+    """A model as the steps that it may share, and the rest."""
+
+    steps: Steps
+    rest: Callable[[Features | DeferredRows], np.ndarray]
+
+    def __call__(self, batch: _Batch) -> np.ndarray:
+        return self.rest(batch.after(self.steps).X)
+
+
+def _predictor(model: Model, outcome: Outcome) -> _Predictor:
+    estimator = model.estimator
+    if isinstance(estimator, RegionalModel):
+        return _regional_predictor(estimator, outcome)
+    if isinstance(estimator, FoldMean):
+        folds = [_predictor(each, outcome) for each in estimator.models]
+        clip = estimator.outcome.clip
+        return lambda batch: np.mean([clip(fold(batch)) for fold in folds], axis=0)
+
+    shared = encoding_steps(estimator)
+    if shared:
+        model = Model(Pipeline(estimator.steps[len(shared) :]), model.class_codes)
     kernel = find_kernel(TREE_KERNELS, unwrap(model.estimator).model)
     if kernel is not None:
-        return TreePredictor(model, outcome, kernel)
-    return lambda X: model.predict(X.copy(), outcome)  # a learner may overwrite its input
+        return _AfterSteps(shared, TreePredictor(model, outcome, kernel))
+    return _AfterSteps(shared, lambda X: model.predict(X.copy(), outcome))  # it may overwrite X
 
 
-def _regional_predictor(
-    regional: RegionalModel, outcome: Outcome
-) -> Callable[[Features | DeferredRows], np.ndarray]:
+def _regional_predictor(regional: RegionalModel, outcome: Outcome) -> _Predictor:
     groups = [ModelGroup(regional.models_of(j), outcome) for j in range(regional.view.n_regions)]
 
     def predict_region(region: int, rows: Features) -> list[np.ndarray]:
         return list(groups[region].predict(rows).swapaxes(0, 1))
 
-    def predict(X: Features | DeferredRows) -> np.ndarray:
+    def predict(batch: _Batch) -> np.ndarray:
+        X = batch.X
         return regional.predict_with(predict_region, X.copy() if isinstance(X, DeferredRows) else X)
 
     return predict

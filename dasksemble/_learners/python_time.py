@@ -25,14 +25,15 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from dasksemble._core.types import Estimator
 from dasksemble._learners.inspection import (
     FORESTS,
+    is_built_in,
     is_catboost,
     is_estimator,
     is_lightgbm_or_xgboost,
 )
 from dasksemble.encoding import RelevanceScaler, TableEncoder
-from dasksemble.network import NetworkClassifier, NetworkRegressor
 
 _SECONDS_PER_ROUND = 1e-3
+_SECONDS_PER_BUILT_IN_FIT = 0.02
 _SECONDS_PER_VALUE = 5e-9  # in each round
 _LARGE_VALUES = 2**16  # from here on, a compiled fit's time in Python is a negligible share
 _ROWS_PER_NETWORK_ROUND = 1_000
@@ -74,6 +75,8 @@ def python_seconds(estimator: Estimator, size: Size) -> float:
     """The estimate for one fit. It is zero if threads serve such fits as well as processes do."""
     if isinstance(estimator, FrozenEstimator):
         return 0.0
+    if is_built_in(estimator):
+        return 0.0 if size.n_values >= _LARGE_VALUES else _SECONDS_PER_BUILT_IN_FIT
     is_booster = is_lightgbm_or_xgboost(estimator) or is_catboost(estimator)
     if is_booster or isinstance(estimator, _COMPILED):
         if size.n_values >= _LARGE_VALUES:
@@ -110,8 +113,6 @@ def _n_rounds(estimator: Estimator, size: Size) -> float:
     per_epoch = max(size.n_rows / _ROWS_PER_NETWORK_ROUND, 1)
     if isinstance(estimator, MLPRegressor | MLPClassifier):
         return min(_count(estimator.max_iter), _ROUNDS_TO_CONVERGE) * per_epoch
-    if isinstance(estimator, NetworkRegressor | NetworkClassifier):
-        return _count(estimator.epochs) * per_epoch
     if isinstance(estimator, CountVectorizer | HashingVectorizer):
         return size.n_rows / _DOCUMENTS_PER_ROUND
 

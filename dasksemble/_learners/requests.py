@@ -25,6 +25,7 @@ from dasksemble._learners.seeding import seeded
 FitKey: TypeAlias = tuple[str, RowFilter]
 
 _FAMILIAR_ERRORS = (ValueError, TypeError, MemoryError)  # these keep their type when re-raised
+OUT_OF_TIME = "Out of time."  # the error of a fit that ``time_limit`` has left unfinished
 REGION_NOTE = "If the regions are the cause, set subsets to an int."
 
 
@@ -105,6 +106,7 @@ class FitResult:
     model : None unless it was to be kept.
     dropped : the errors of the models that a nested ensemble went on without.
     learner_bounds : the limits that a built-in regressor has set for its own predictions.
+    step_ids : a unique value for each of the model's first steps that other models have too.
     """
 
     n_rows: int = 0
@@ -114,6 +116,7 @@ class FitResult:
     error: str | None = None
     dropped: list[str] = field(default_factory=list)
     learner_bounds: Bounds | None = None
+    step_ids: tuple[str, ...] = ()
 
 
 FitResults: TypeAlias = dict[FitKey, FitResult]

@@ -8,12 +8,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias, cast
+from typing import TypeAlias, cast
 
 from sklearn import set_config
 from sklearn.base import is_regressor
 from sklearn.dummy import DummyRegressor
-from sklearn.pipeline import Pipeline
 
 from dasksemble._core.filters import RowFilter
 from dasksemble._core.models import Model
@@ -21,10 +20,8 @@ from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import Rows
 from dasksemble._core.types import Estimator
 from dasksemble._learners.adjustments import steady_rare_classes
-from dasksemble._learners.fitting import fit_learner, fit_transformer
+from dasksemble._learners.fitting import fit_learner
 from dasksemble._learners.inspection import (
-    Steps,
-    apply_steps,
     is_built_in,
     is_frozen,
     last_step,
@@ -66,7 +63,7 @@ def fit_and_predict(
         for request in requests:
             is_last = request is requests[-1]  # the last fit may use up the template
             estimator = template if is_last else unfitted_copy(template)
-            result = _fit_one(estimator, request, subset.where(request.train), tests, settings)
+            result = fit_one(estimator, request, subset.where(request.train), tests, settings)
             results[request.key] = result
             # The same parameters need checking once. Leaving the context undoes this.
             set_config(skip_parameter_validation=result.error is None and result.n_rows > 0)
@@ -107,62 +104,7 @@ def fit_from_moments(
         return _finish(solved, requests, tests, settings)
 
 
-class Prefix(NamedTuple):
-    """The fitted first steps of some pipelines, and the rows as those steps leave them."""
-
-    steps: Steps
-    train: Rows
-    tests: TestSets
-
-
-def fit_prefix(
-    pipeline: Pipeline,
-    request: FitRequest,
-    subset: Rows,
-    tests: TestSets,
-    settings: FitSettings,
-    n_steps: int,
-) -> Prefix:
-    """Fit the steps that this pipeline has in common with others.
-
-    If they fail, or there is one class only, the prefix has no steps. Each pipeline then meets
-    that case itself, and under its own name.
-    """
-    with settings.applied(), suppress(Exception):
-        front = cast(Pipeline, request.seeded(pipeline))[:n_steps]
-        rows = subset.where(request.train)
-        if settings.outcome.informative_rows(rows.y):
-            train = rows.with_features(fit_transformer(front, rows, settings.outcome))
-            transformed = {name: _transformed(test, front.steps) for name, test in tests.items()}
-            return Prefix(front.steps, train, transformed)
-    return Prefix([], subset.where(request.train), tests)
-
-
-def _transformed(rows: Rows, steps: Steps) -> Rows:
-    return rows.with_features(apply_steps(steps, rows.X.copy())) if len(rows) else rows
-
-
-def fit_after_prefix(
-    pipeline: Pipeline, request: FitRequest, prefix: Prefix, settings: FitSettings
-) -> FitResults:
-    """Fit the rest of a pipeline, and put the whole together."""
-    with settings.applied():
-        whole = cast(Pipeline, request.seeded(pipeline))
-        rest = whole[len(prefix.steps) :]
-        # A lone model is fitted without a pipeline around it, so that kernels recognise it.
-        is_lone = len(rest) == 1
-        train = copy.deepcopy(prefix.train)  # other pipelines need these rows too
-        result = _fit_one(rest[0] if is_lone else rest, request, train, prefix.tests, settings)
-    if prefix.steps and result.model is not None:
-        fitted = result.model.estimator
-        last_name, _ = whole.steps[-1]
-        own_steps = [(last_name, fitted)] if is_lone else fitted.steps
-        whole.steps = [*prefix.steps, *own_steps]
-        result.model = Model(whole, result.model.class_codes)
-    return {request.key: result}
-
-
-def _fit_one(
+def fit_one(
     learner: Estimator, request: FitRequest, rows: Rows, tests: TestSets, settings: FitSettings
 ) -> FitResult:
     """If a learner refuses the rows of a region, it gets further tries on mended ones."""

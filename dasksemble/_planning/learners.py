@@ -14,28 +14,48 @@ from dasksemble._core.types import Estimator, NamedEstimator
 from dasksemble._data.census import Census
 from dasksemble._learners.fitting import check_can_fit
 from dasksemble._learners.inspection import table_encoder_of, unfitted_copy
-from dasksemble._learners.naming import named_learners
+from dasksemble._learners.naming import kept_entries
+from dasksemble._library.candidates import built_in_learner, library_for
+from dasksemble._library.problem import Problem
 from dasksemble._planning.plan import Subset
 from dasksemble.encoding import TableEncoder
-from dasksemble.library import default_library
 
 
 def choose_learners(
-    ensemble: Ensemble, census: Census, subset_rows: float, readings: Mapping[Hashable, Reading]
+    ensemble: Ensemble,
+    census: Census,
+    subset_rows: float,
+    readings: Mapping[Hashable, Reading],
+    has_time_limit: bool,
 ) -> list[NamedEstimator]:
-    """The user's learners, or else the built-in library for subsets of this size."""
-    learners = named_learners(ensemble.estimators)
+    """The listed learners, or else the library. Built-in ones are sized for the subsets."""
+    problem = Problem(
+        classify=is_classifier(ensemble),
+        n_rows=int(subset_rows),
+        n_features=census.schema.width,
+        is_sparse=bool(census.schema.is_sparse),
+        is_scalable=isinstance(ensemble, Subsemble),
+        n_classes=max(census.outcome.width, 2),
+    )
+    learners = _named_learners(ensemble, problem)
     if ensemble.estimators is None:
-        learners = default_library(
-            classify=is_classifier(ensemble),
-            n_rows=int(subset_rows),
-            n_features=census.schema.width,
-            sparse=bool(census.schema.is_sparse),
-            scalable=isinstance(ensemble, Subsemble),
-        )
+        learners = library_for(problem, deep=has_time_limit)
     for name, learner in learners:
         check_can_fit(name, learner, census.outcome, census.is_weighted)
     return [(name, _with_readings(_without_fit(learner), readings)) for name, learner in learners]
+
+
+def learners_of(ensemble: Ensemble) -> list[Estimator]:
+    """The listed learners as far as they are known before the data; none for the whole library."""
+    any_table = Problem(is_classifier(ensemble), n_rows=1_000, n_features=10)
+    return [learner for _, learner in _named_learners(ensemble, any_table)]
+
+
+def _named_learners(ensemble: Ensemble, problem: Problem) -> list[NamedEstimator]:
+    return [
+        (name, built_in_learner(entry, problem) if isinstance(entry, str) else entry)
+        for name, entry in kept_entries(ensemble)
+    ]
 
 
 def _without_fit(learner: Estimator) -> Estimator:

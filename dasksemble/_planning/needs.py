@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.types import Estimator
 from dasksemble._learners.inspection import table_encoder_of
-from dasksemble._learners.naming import learners_of
+from dasksemble._planning.learners import learners_of
 from dasksemble._planning.parameters import Strategies, ensembles_in_graph
 from dasksemble._planning.validation import ValidationStrategy
 

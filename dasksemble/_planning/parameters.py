@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
 from dasksemble._core import limits
 from dasksemble._core.checks import is_count, is_option, require
-from dasksemble._core.ensemble import Ensemble, Subsemble
+from dasksemble._core.ensemble import Ensemble, Entry, Subsemble
 from dasksemble._core.outcomes import Outcome, outcome_type_of
-from dasksemble._core.types import Argument, Estimator, NamedEstimator
+from dasksemble._core.types import Argument, Estimator
 from dasksemble._learners.inspection import has_shape_constraints
 from dasksemble._learners.kernels import FIT_KERNELS
 from dasksemble._learners.kernels.protocol import find_kernel
-from dasksemble._learners.naming import learners_of, named_learners
+from dasksemble._learners.naming import kept_entries
 from dasksemble._learners.validity import check_final_estimator, check_is_estimator
+from dasksemble._library.candidates import NAMES
+from dasksemble._planning.learners import learners_of
 from dasksemble._planning.region_subsets import RegionsIfPossible, RegionSubsets
 from dasksemble._planning.subsets import (
     Clustered,
@@ -43,6 +47,7 @@ _CHOICES = {
     "assignment": ("crossprod", "divisor"),
     "on_error": ("raise", "drop"),
     "verbose": ("auto", True, False),
+    "refit": ("auto", True, False),
     "clip": (True, False),
     "passthrough": (True, False),
 }
@@ -101,7 +106,7 @@ def ensembles_in_graph(ensemble: Ensemble, path: str = "") -> Iterator[tuple[str
     """
     yield path, ensemble
     if not isinstance(ensemble, Subsemble):
-        for name, learner in named_learners(ensemble.estimators):
+        for name, learner in kept_entries(ensemble):
             if isinstance(learner, Ensemble):
                 yield from ensembles_in_graph(learner, f"{path}{name}/")
 
@@ -163,7 +168,7 @@ def _check_parameters(ensemble: Ensemble) -> None:
     outcome_type = outcome_type_of(ensemble)
     parameters = ensemble.get_params(deep=False)
     if ensemble.estimators is not None:
-        _check_learners(named_learners(ensemble.estimators), outcome_type, parameters)
+        _check_learners(kept_entries(ensemble), outcome_type, parameters)
     check_final_estimator(ensemble.final_estimator, outcome_type, ensemble.passthrough)
     for name, allowed in _CHOICES.items():
         if name in parameters:
@@ -179,6 +184,11 @@ def _check_parameters(ensemble: Ensemble) -> None:
     rows = ensemble.level_one_rows
     is_valid = rows is None or is_option(rows, "auto") or is_count(rows, 2)
     require(is_valid, "level_one_rows", rows, '"auto", None or an int of 2 or more')
+    limit = ensemble.time_limit
+    is_seconds = isinstance(limit, Real) and not isinstance(limit, bool) and 0 < limit < math.inf
+    require(
+        limit is None or is_seconds, "time_limit", limit, "None or a positive number of seconds"
+    )
     seed = ensemble.random_state
     is_generator = isinstance(seed, np.random.RandomState | np.random.Generator)
     is_valid = seed is None or is_generator or is_count(seed, 0)
@@ -188,11 +198,12 @@ def _check_parameters(ensemble: Ensemble) -> None:
 
 
 def _check_learners(
-    learners: Sequence[NamedEstimator], outcome_type: type[Outcome], reserved: Collection[str]
+    learners: Sequence[tuple[str, Entry]], outcome_type: type[Outcome], reserved: Collection[str]
 ) -> None:
     if not learners:
         raise ValueError(
-            "estimators is empty. Pass at least one, or None for the built-in library."
+            'estimators is empty, or all are "drop". Pass at least one, or None for the built-in '
+            "library."
         )
     uses = Counter(name for name, _ in learners)
     for name, learner in learners:
@@ -201,6 +212,18 @@ def _check_learners(
                 f"Rename the learner {name!r}: names must be unique, contain no '__', and differ "
                 "from the ensemble's parameters."
             )
-        check_is_estimator(learner, f"The learner {name!r}", outcome_type)
-        if isinstance(learner, Ensemble):
-            _check_parameters(learner)
+        _check_learner(name, learner, outcome_type)
+
+
+def _check_learner(name: str, learner: Entry, outcome_type: type[Outcome]) -> None:
+    if isinstance(learner, str):
+        require(learner in NAMES, "A string in estimators", learner, f'"drop" or one of {NAMES}')
+        return
+    check_is_estimator(learner, f"The learner {name!r}", outcome_type)
+    if isinstance(learner, Ensemble):
+        _check_parameters(learner)
+        if learner.time_limit is not None:
+            raise ValueError(
+                f"The learner {name!r} has a time_limit, but is fitted many times over. Set "
+                "time_limit on the outermost ensemble instead."
+            )

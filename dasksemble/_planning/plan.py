@@ -59,6 +59,7 @@ class PlannedModel:
 
     Attributes
     ----------
+    averages_folds : whether its final model is the mean of its fold models.
     nested : if the learner is an ensemble whose fits join this graph, its plan.
     parts : on a view, the models that are fitted in its place; one for each of the subset's parts.
     """
@@ -69,6 +70,7 @@ class PlannedModel:
     subset: Subset
     seed: int
     risk_basis: RiskBasis
+    averages_folds: bool
     nested: Plan | None = None
     parts: Sequence[PlannedModel] = ()
 
@@ -85,6 +87,7 @@ class Plan:
     ensemble : an unfitted copy, for its parameters.
     folds : for each training set, its folds. They lie inside it, and test only level-one rows.
     final_filter : the part of a training set that final models train on: all but any holdout.
+    tests_every_row : whether each row of a training set is in the test set of one of its folds.
     max_level_one_rows, expected_level_one_rows : the most that there may be, and how many will be.
     clip_range : with ``clip=True``, the range of all y. A fit that several training sets share is
         clipped to this, and its predictions later to the range within each of them.
@@ -100,6 +103,7 @@ class Plan:
     models: Sequence[PlannedModel]
     folds: Mapping[RowFilter, Sequence[Fold]]
     final_filter: RowFilter
+    tests_every_row: bool
     max_level_one_rows: int
     expected_level_one_rows: int
     clip_range: Bounds | None

@@ -9,15 +9,16 @@ from typing import TypeAlias
 import numpy as np
 
 from dasksemble._core import limits
+from dasksemble._core.checks import is_option
 from dasksemble._core.columns.reading import Reading
 from dasksemble._core.ensemble import Ensemble, Subsemble
 from dasksemble._core.filters import ALL_ROWS, RowFilter, all_of, columns_of, matches
 from dasksemble._core.rows import Rows
 from dasksemble._core.seeds import derive_seed, draw_seed
 from dasksemble._core.state import RiskBasis
-from dasksemble._core.types import NamedEstimator
+from dasksemble._core.types import Estimator, NamedEstimator
 from dasksemble._data.census import Census
-from dasksemble._learners.inspection import is_built_in, is_frozen
+from dasksemble._learners.inspection import gains_from_averaging, is_built_in, is_frozen
 from dasksemble._learners.out_of_bag import has_out_of_bag
 from dasksemble._learners.validity import check_can_stack
 from dasksemble._planning.labels import Labels
@@ -74,14 +75,18 @@ def plan_ensemble(
     layout = strategies.subsets.layout(labels, nesting)
     sizes = [subset.n_rows for subset in smallest_parts(layout.subsets)]
     rows_per_subset = np.median(sizes) * nesting.table_share
-    learners = choose_learners(ensemble, census, rows_per_subset, facts.readings)
+    learners = choose_learners(
+        ensemble, census, rows_per_subset, facts.readings, ensemble.time_limit is not None
+    )
     pairs = assign_subsets(ensemble, learners, layout.subsets)
     check_can_stack(ensemble.final_estimator, census.outcome, len(pairs), census.is_weighted)
 
     # The folds.
     n_columns = len(pairs) * census.outcome.width
     n_most = _most_level_one_rows(ensemble, facts, nesting, n_columns, layout)
+    may_average = any(_wants_fold_mean(ensemble.refit, learner) for _, learner in learners)
     inputs = FoldInputs(
+        may_average=may_average,
         labels=labels.plus(*layout.coarser),
         nesting=nesting,
         round_robin=layout.round_robin,
@@ -108,9 +113,10 @@ def plan_ensemble(
     plan = Plan(
         ensemble=_parameters_only(ensemble),
         seed=nesting.seed,
-        models=[_planned_model(*pair, folds, census, nesting) for pair in pairs],
+        models=[_planned_model(*pair, ensemble.refit, folds, census, nesting) for pair in pairs],
         folds=by_training_set,
-        final_filter=folds.final_filter,
+        final_filter=ALL_ROWS if _always_refits(ensemble.refit) else folds.final_filter,
+        tests_every_row=folds.tests_every_row,
         max_level_one_rows=int(n_most),
         expected_level_one_rows=n_expected,
         clip_range=census.y_range if getattr(ensemble, "clip", False) else None,
@@ -120,8 +126,7 @@ def plan_ensemble(
         is_built_in=all(is_built_in(learner) for _, learner in learners),
         readings=facts.readings,
     )
-    n_folds = len(by_training_set[nesting.training_sets[0]])
-    training_share = nesting.table_share * (1 - folds.validated_share / n_folds)
+    training_share = nesting.table_share * (1 - folds.validated_share / folds.n_folds)
     return _with_nested_plans(plan, facts, labels, nesting.path, training_share)
 
 
@@ -158,23 +163,32 @@ def _with_nested_plans(
 
 
 def _planned_model(
-    named_learner: NamedEstimator, subset: Subset, folds: Folds, census: Census, nesting: Nesting
+    named_learner: NamedEstimator,
+    subset: Subset,
+    refit: bool | str,
+    folds: Folds,
+    census: Census,
+    nesting: Nesting,
 ) -> PlannedModel:
     name, learner = named_learner
+    averages_folds = _averages_folds(refit, learner, folds)
     # Out-of-bag predictions can replace folds only with no subsets, groups or weights.
     bags_will_do = (
         folds.allow_out_of_bag
+        and not averages_folds
         and subset.column is None
         and census.groups is None
         and not census.is_weighted
         and census.n_rows * nesting.table_share >= _LEAST_OUT_OF_BAG_ROWS
     )
-    risk_basis: RiskBasis = "cross-validated" if folds.final_filter == ALL_ROWS else "holdout"
+    risk_basis: RiskBasis = "holdout" if folds.is_holdout else "cross-validated"
     if is_frozen(learner):
         risk_basis = "unverified"
     elif bags_will_do and has_out_of_bag(learner):
         risk_basis = "out-of-bag"
-    parts = [_planned_model(named_learner, part, folds, census, nesting) for part in subset.parts]
+    parts = [
+        _planned_model(named_learner, part, refit, folds, census, nesting) for part in subset.parts
+    ]
     # The regions of all views have the same codes.
     identity = (subset.column, subset.codes) if subset.is_regional else subset.codes
     return PlannedModel(
@@ -184,8 +198,28 @@ def _planned_model(
         subset=subset,
         seed=derive_seed(nesting.seed, identity),
         risk_basis=risk_basis,
+        averages_folds=averages_folds,
         parts=parts,
     )
+
+
+def _always_refits(refit: bool | str) -> bool:
+    return not is_option(refit, "auto") and bool(refit)
+
+
+def _wants_fold_mean(refit: bool | str, learner: Estimator) -> bool:
+    if is_option(refit, "auto"):
+        return gains_from_averaging(learner)
+    return not refit and not is_frozen(learner)
+
+
+def _averages_folds(refit: bool | str, learner: Estimator, folds: Folds) -> bool:
+    """The one model of a holdout is the final model as it is."""
+    if folds.is_holdout or not _wants_fold_mean(refit, learner):
+        return False
+    # The fold models of a time series, for one, would all miss its latest rows.
+    folds_suit = folds.tests_every_row and folds.n_folds >= limits.FOLDS_TO_AVERAGE
+    return folds_suit or not is_option(refit, "auto")
 
 
 def _most_level_one_rows(

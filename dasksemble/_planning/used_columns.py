@@ -14,7 +14,7 @@ from sklearn.utils import _safe_indexing  # public, despite its name
 from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.types import Estimator, Features
 from dasksemble._learners.inspection import is_estimator
-from dasksemble._learners.naming import learners_of
+from dasksemble._planning.learners import learners_of
 
 
 def used_columns(learners: Sequence[Estimator], X: Features) -> list[int]:

@@ -34,6 +34,7 @@ class FoldInputs:
     round_robin : the one that deals out the subsets, which random folds must join.
     targets : y and the groups of all rows, if some strategy `needs_targets`.
     n_view_models : the models of level one if all are on views.
+    may_average : whether some learner would have the mean of its fold models as its final model.
     """
 
     labels: Labels
@@ -42,6 +43,7 @@ class FoldInputs:
     level_one_rows: int
     targets: Rows | None
     n_view_models: int | None = None
+    may_average: bool = False
 
     @property
     def census(self) -> Census:
@@ -77,6 +79,19 @@ class Folds:
     units_per_subset: int = 2
     are_complementary: bool = False
     allow_out_of_bag: bool = False
+
+    @property
+    def n_folds(self) -> int:
+        """Those of the first training set."""
+        return len(next(iter(self.by_training_set.values())))
+
+    @property
+    def is_holdout(self) -> bool:
+        return self.final_filter != ALL_ROWS
+
+    @property
+    def tests_every_row(self) -> bool:
+        return self.validated_share == 1 and self.n_folds > 1
 
 
 class ValidationStrategy(ABC):
@@ -181,6 +196,8 @@ class Automatic(ValidationStrategy):
             share = inputs.level_one_rows / (census.n_rows * nesting.table_share)
             return Holdout(min(most_share, share)).folds(inputs)
 
+        if inputs.may_average:
+            n_folds = limits.auto_folds_to_average(inputs.n_units)
         n_other_outer = len(nesting.other_outer_folds.get(nesting.training_sets[0], ()))
         is_close_enough = abs(n_other_outer - n_folds) <= n_folds // 5
         if is_close_enough:

@@ -15,6 +15,7 @@ from dasksemble._core.state import FittedState
 from dasksemble._core.types import Estimator
 from dasksemble._learners.inspection import FORESTS
 from dasksemble._prediction.predictor import Predictor
+from dasksemble.averaging import FoldMean
 from dasksemble.regions import RegionalModel
 from dasksemble.scaling import Scaled
 
@@ -45,6 +46,9 @@ class _Snapshot:
             self._add(estimator.estimator)
         elif isinstance(estimator, RegionalModel):
             for inner in chain.from_iterable(estimator.estimators):
+                self._add(inner)
+        elif isinstance(estimator, FoldMean):
+            for inner in estimator.estimators:
                 self._add(inner)
         elif isinstance(estimator, Pipeline):
             for _, step in estimator.steps:

@@ -15,6 +15,7 @@ from dasksemble._core.types import Features
 from dasksemble._learners.kernels.linear import linear_scores
 from dasksemble._learners.predicting import ModelGroup
 from dasksemble._stacking.metalearner import combine
+from dasksemble.averaging import FoldMean
 from dasksemble.metalearners import WeightedMetalearner
 from dasksemble.regions import RegionalModel
 
@@ -36,6 +37,8 @@ class Predictor:
         self.column_names = state.level_one.column_names
         views = [each.view for each in state.estimators if isinstance(each, RegionalModel)]
         self.n_regions = max((view.n_regions for view in views), default=1)
+        means = [each for each in state.estimators if isinstance(each, FoldMean)]
+        self.n_fold_models = max((len(each.estimators) for each in means), default=0)
         self._models = state.final_models
         self._combiner = state.combiner
 

@@ -28,12 +28,22 @@ def toward_constant(objective: Objective, solution: Solution) -> Solution:
     risk, null_risk = objective.risk(solution), objective.risk(constant)
     if not 0 < risk < null_risk:
         return solution
-    weight = objective.weight
-    effective_rows = weight.sum() ** 2 / (weight @ weight)
-    evidence = effective_rows * objective.loss.likelihood_ratio(risk, null_risk)
+    evidence = _effective_rows(objective) * objective.loss.likelihood_ratio(risk, null_risk)
     kept = 1 / (1 + (_HALF_EVIDENCE / evidence) ** 2)
     intercept = kept * solution.intercept + (1 - kept) * constant.intercept
     return Solution(kept * solution.weights, intercept)
+
+
+def toward_equal_weights(objective: Objective, prior_rows: float) -> Solution:
+    """The non-negative solution, with a pull toward equal weights that fades as rows are added."""
+    one_pool = np.zeros(objective.n_models, dtype=int)
+    shrinkage = Shrinkage(one_pool, prior_rows / _effective_rows(objective))
+    return objective.problem(intercept=True).nonnegative(shrinkage if prior_rows else None)
+
+
+def _effective_rows(objective: Objective) -> float:
+    weight = objective.weight
+    return weight.sum() ** 2 / (weight @ weight)
 
 
 class _Candidates:

@@ -14,11 +14,12 @@ from dasksemble._core.state import Combiner, LevelOne
 from dasksemble._core.types import Estimator, Features
 from dasksemble._learners.fitting import fit_learner
 from dasksemble._learners.seeding import seeded
+from dasksemble._library.problem import SMALL_ROWS
 from dasksemble._stacking.passthrough import with_features
 from dasksemble.leafwise import Leafwise
-from dasksemble.library import SMALL_ROWS
 from dasksemble.metalearners import NAMED_METALEARNERS, WeightedMetalearner
 
+_PRIOR_ROWS = 50
 _MANY_SUBSETS = 16  # past this, the default metalearner shrinks each learner's weights
 
 
@@ -27,6 +28,9 @@ def fit_metalearner(final_estimator: str | Estimator, level_one: LevelOne, X: Fe
     metalearner = new_metalearner(final_estimator, level_one)
     if is_option(final_estimator, "nonnegative"):
         metalearner.set_params(pools=_pools(level_one), cautious=level_one.is_built_in)
+        # The built-in learners are all sensible, so few rows should not set them far apart.
+        if level_one.is_built_in and len(level_one.predictions) < SMALL_ROWS:
+            metalearner.set_params(prior_rows=_PRIOR_ROWS)
     return fit_on_rows(metalearner, Rows(X, level_one.targets), level_one.outcome)
 
 
@@ -59,10 +63,4 @@ def combine(combiner: Combiner, Z: np.ndarray, X: Features) -> np.ndarray:
 def _pools(level_one: LevelOne) -> list[int] | None:
     """The models whose weights are shrunk together, where there are too many for the rows."""
     pools = [model.pool for model in level_one.models]
-    if np.bincount(pools).max() > _MANY_SUBSETS:
-        return pools
-    # The built-in learners are all sensible, so on small data their mean is hard to beat.
-    has_subsets = level_one.models[0].subset_label is not None
-    if level_one.is_built_in and not has_subsets and len(level_one.predictions) < SMALL_ROWS:
-        return [0] * len(pools)
-    return None
+    return pools if np.bincount(pools).max() > _MANY_SUBSETS else None

@@ -9,13 +9,15 @@ from itertools import product
 
 import numpy as np
 
-from dasksemble._core.filters import RowFilter
+from dasksemble._core.filters import RowFilter, all_of
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import Rows
 from dasksemble._core.schema import Schema
 from dasksemble._core.types import Bounds
-from dasksemble._learners.requests import FitResult, FitResults, FitSettings, TestSets
+from dasksemble._learners.prefixes import merge_copies_of_steps
+from dasksemble._learners.requests import OUT_OF_TIME, FitResult, FitResults, FitSettings, TestSets
 from dasksemble._planning.plan import Fold, Plan, PlannedModel
+from dasksemble._stacking.fold_means import mean_of_folds
 from dasksemble._stacking.regional import RegionalFits
 
 
@@ -45,10 +47,30 @@ class EnsembleResults:
 
     @cached_property
     def _results(self) -> FitResults:
-        """Those of the tasks, and for each model on a view, those of its parts joined."""
+        """Those of the tasks, and those that are put together from them."""
         results = {key: result for task in self.task_results for key, result in task.items()}
+        merge_copies_of_steps(results.values())
+        results |= self._fold_means(results)
+        return results | self._joined_regions(results)
+
+    def _fold_means(self, results: FitResults) -> FitResults:
+        """The final fit of each model that is not refitted."""
+        means = {}
+        for model in self.plan.models_to_fit:
+            if model.averages_folds:
+                means[model.name, self._final_filter] = mean_of_folds(
+                    fits=[results[model.name, fold.train] for fold in self.folds],
+                    tests=[all_of(test, model.subset.predicts) for test in self.tests],
+                    outcome=self.settings.outcome.within(self.plan.clip_range),
+                    tests_every_row=self.plan.tests_every_row,
+                )
+        return means
+
+    def _joined_regions(self, results: FitResults) -> FitResults:
+        """The fits of each model on a view, from those of its parts."""
+        joined: FitResults = {}
         if self.mean_targets is None:
-            return results
+            return joined
         tests_of = {self._final_filter: list(self.tests)}
         for fold in self.folds:
             tests_of.setdefault(fold.train, []).append(fold.test)
@@ -58,10 +80,10 @@ class EnsembleResults:
                 regional = RegionalFits(
                     model, fits, self.mean_targets[train], self.settings.outcome
                 )
-                results[model.name, train] = regional.joined(
+                joined[model.name, train] = regional.joined(
                     {test: self.test_sets[test] for test in tests}
                 )
-        return results
+        return joined
 
     @cached_property
     def _final_filter(self) -> RowFilter:
@@ -91,6 +113,10 @@ class EnsembleResults:
     def error(self, model: PlannedModel) -> str | None:
         """The first error of any of the model's fits."""
         return next((fit.error for fit in self.all_fits(model) if fit.error), None)
+
+    def is_skipped(self, model: PlannedModel) -> bool:
+        """Whether the time limit has left it unfinished."""
+        return self.error(model) == OUT_OF_TIME
 
     def held_out_predictions(self, model: PlannedModel) -> np.ndarray:
         """One fold after another, each as predicted by a model that has not seen it."""

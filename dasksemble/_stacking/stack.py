@@ -9,9 +9,10 @@ from typing import cast
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import widest
 from dasksemble._core.rows import Rows
-from dasksemble._core.state import FittedState, LevelOne, ModelRecord
+from dasksemble._core.state import FittedState, LevelOne, ModelRecord, SkippedModel
 from dasksemble._core.types import Estimator
 from dasksemble._learners.requests import (
+    OUT_OF_TIME,
     REGION_NOTE,
     FitRequest,
     FitResult,
@@ -71,6 +72,11 @@ def fit_stack(results: EnsembleResults) -> FittedState:
         column_kinds={name: each["kind"] for name, each in plan.readings.items()},
         column_notes={name: each["note"] for name, each in plan.readings.items() if "note" in each},
         errors=errors + [error for fit in final_fits for error in fit.dropped],
+        skipped=[
+            SkippedModel(model.name, model.learner_name, model.subset.label)
+            for model in plan.models
+            if results.is_skipped(model)
+        ],
     )
 
 
@@ -91,9 +97,16 @@ def _final_estimators(
 
 
 def _working_models(results: EnsembleResults) -> tuple[list[PlannedModel], list[str]]:
-    """The models that did not fail in any fit, and the errors of the others."""
+    """The models whose fits all ended well, and the errors of those that failed."""
+    in_time = [model for model in results.plan.models if not results.is_skipped(model)]
+    if not in_time:
+        raise TimeoutError(
+            f"time_limit={results.plan.ensemble.time_limit} is too short: not even the first "
+            f"learner, {results.plan.models[0].learner_name!r}, finished. Raise the limit, put a "
+            "quicker learner first, or use fewer folds."
+        )
     models, errors = [], []
-    for model in results.plan.models:
+    for model in in_time:
         if error := results.error(model):
             errors.append(error)
         else:
@@ -110,6 +123,8 @@ def _working_models(results: EnsembleResults) -> tuple[list[PlannedModel], list[
 
 def stack_as_learner(results: EnsembleResults, request: FitRequest) -> FitResults:
     """`fit_stack` for a nested ensemble, whose result has the form of any other learner's."""
+    if all(map(results.is_skipped, results.plan.models)):
+        return {request.key: FitResult(error=OUT_OF_TIME)}
     result = FitResult()
     outcome = results.settings.outcome.within(request.clip_range)
     with attempt(request, result), results.settings.applied():

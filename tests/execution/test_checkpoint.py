@@ -264,9 +264,9 @@ def test_the_built_in_learners_keys_hold_their_code_and_lightgbms_version(model,
     model.set_params(estimators=None).fit(X, Y)
     assert new_fits() == 0
     monkeypatch.setattr(lightgbm, "__version__", "99")
-    assert new_fits() == 8
+    assert new_fits() == 24
     monkeypatch.setattr("dasksemble._execution.versions._own_source", lambda: "edited")
-    assert new_fits() == 16
+    assert new_fits() == 24
 
 
 class Wrapper:

@@ -101,4 +101,5 @@ def test_a_constant_target_and_an_extended_library():
     assert_allclose(SuperLearnerRegressor(cv=2).fit(X, y * 0 + 4).predict(X), 4)
     extra = ("knn", make_pipeline(TableEncoder(), KNeighborsRegressor()))
     model = SubsembleRegressor([*default_library(False, 30, 3, scalable=True), extra], cv=2)
-    assert list(model.fit(X, y).summary()["learner"].unique()) == ["linear", "boosting", "knn"]
+    names = list(model.fit(X, y).summary()["learner"].unique())
+    assert names == ["boosting", "feature_boosting", "linear", "knn"]

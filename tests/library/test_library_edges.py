@@ -35,7 +35,8 @@ def test_thousands_of_levels_keep_their_signal(form):
     level, x = rng.integers(2000, size=32_000), rng.normal(size=32_000)
     df = pd.DataFrame({"c": map(form.format, level), "x": x, "y": x + rng.normal(size=2000)[level]})
     library = default_library(False, 15_000, 2, scalable=True)
-    library[1][1][-1].estimator.set_params(n_estimators=20)
+    for name in ("boosting", "feature_boosting"):
+        dict(library)[name][-1].estimator.set_params(n_estimators=20)
     model = SubsembleRegressor(library, cv=0.1, random_state=0).fit(df[:30_000], "y")
     assert model.score(df[30_000:], "y") > 0.97
 

@@ -55,6 +55,9 @@ class LightGBMKernel(TreeKernel):
         types += loaded_types(
             "dasksemble.boosting", "EarlyStoppingRegressor", "EarlyStoppingClassifier"
         )
+        types += loaded_types(
+            "dasksemble.piloted", "PilotedBoostingRegressor", "PilotedBoostingClassifier"
+        )
         return type(estimator) in types and estimator.get_params().keys() <= _PARAMETERS
 
     def n_trees(self, model: Estimator) -> int:

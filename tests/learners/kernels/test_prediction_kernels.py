@@ -153,7 +153,7 @@ def test_the_built_in_trees_take_the_kernel(k, n_rows):
     X, y = classification(300, k=k) if k else regression(300)
     library = dict(default_library(bool(k), n_rows, 3))
     for model in (library[name] for name in library.keys() & {"boosting", "forest"}):
-        model[-1].estimator.set_params(n_estimators=5, n_jobs=1)
+        model[-1].estimator.set_params(n_estimators=5)
         models = group_of(model.fit(X, y))
         for _ in range(3):
             assert_equal_to_the_public_call(models, model, 3 * X, rtol=1e-12, atol=1e-14)

@@ -1,0 +1,1 @@
+"""What `FeatureBuilder` makes of encoded columns and y."""

@@ -1,0 +1,67 @@
+"""Call a function, but wait for it only until a deadline."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import NamedTuple, TypeVar
+
+from dasksemble._core.clock import allowance
+
+_T = TypeVar("_T")
+
+
+class Deadline(NamedTuple):
+    """When a task must end.
+
+    Attributes
+    ----------
+    at : in seconds since the epoch, which is the only clock that machines share.
+    share : the part of the time that is left at its start which the task should aim to use.
+    """
+
+    at: float
+    share: float = 1.0
+
+
+class _OutOfTime(BaseException):
+    """Like ``KeyboardInterrupt``, it passes through a learner's ``except Exception``."""
+
+
+def call_before(
+    deadline: Deadline,
+    if_late: _T,
+    function: Callable[..., _T],
+    *arguments: object,
+    **keywords: object,
+) -> _T:
+    """The result of the call, or else `if_late`."""
+    seconds = deadline.at - time.time()
+    if seconds <= 0:
+        return if_late
+    outcome: Future[_T] = Future()
+
+    def work() -> None:
+        try:
+            with allowance(deadline.share * seconds):
+                outcome.set_result(function(*arguments, **keywords))
+        except BaseException as error:
+            if not outcome.done():
+                outcome.set_exception(error)
+
+    thread = threading.Thread(target=work, name="dasksemble-timed", daemon=True)
+    thread.start()
+    thread.join(min(seconds, threading.TIMEOUT_MAX))
+    if outcome.done():
+        return outcome.result()
+    _interrupt(thread)
+    return if_late
+
+
+def _interrupt(thread: threading.Thread) -> None:
+    """End a thread as Ctrl-C would: as soon as it is back from any compiled code."""
+    identity = ctypes.c_ulong(thread.ident or 0)
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(identity, ctypes.py_object(_OutOfTime))

@@ -1,0 +1,1 @@
+"""The built-in learners: how each is made, and which of them suit a problem."""

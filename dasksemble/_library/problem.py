@@ -1,0 +1,54 @@
+"""What the built-in learners are sized for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+SMALL_ROWS = 2_000
+LARGE_ROWS = 100_000
+_FEW_CLASSES = 4
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A task and the shape of its data.
+
+    Attributes
+    ----------
+    n_rows : those that each learner trains on.
+    n_features : None for one column of text.
+    is_scalable : whether the learners are for the subsets of a Subsemble.
+    """
+
+    classify: bool
+    n_rows: int
+    n_features: int | None
+    is_sparse: bool = False
+    is_scalable: bool = False
+    n_classes: int = 2
+
+    @property
+    def is_table(self) -> bool:
+        """Whether X is dense, and has columns."""
+        return self.n_features is not None and not self.is_sparse
+
+    @property
+    def is_small(self) -> bool:
+        return self.n_rows < SMALL_ROWS
+
+    @property
+    def is_large(self) -> bool:
+        return self.n_rows >= LARGE_ROWS
+
+    @property
+    def has_many_classes(self) -> bool:
+        return self.n_classes > _FEW_CLASSES
+
+    def by_task(self, for_regression: _T, for_classes: _T) -> _T:
+        return for_classes if self.classify else for_regression
+
+    def by_size(self, small: _T, medium: _T, large: _T) -> _T:
+        return small if self.is_small else large if self.is_large else medium

@@ -1,0 +1,209 @@
+"""How each built-in learner is made.
+
+A recipe gives the steps of a pipeline. The last is the model, which must take ``sample_weight``.
+Equal first steps are fitted only once: a `TableEncoder` for all folds, and others for each fold.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
+from sklearn.preprocessing import SplineTransformer
+
+from dasksemble._core.penalties import logistic_regression
+from dasksemble._core.types import Estimator
+from dasksemble._library.problem import Problem
+from dasksemble.encoding import RelevanceScaler, SparseTableEncoder, TableEncoder, TextEncoder
+from dasksemble.feature_sets import FeatureSets, SmoothFeatures
+from dasksemble.features import FeatureBuilder
+from dasksemble.gaussian_process import LocalProcessClassifier, LocalProcessRegressor
+from dasksemble.network import NetworkClassifier, NetworkRegressor
+
+Steps: TypeAlias = list[Estimator]
+
+_PLAIN = ("number", "code", "count")
+_MOST_SOLVER_STEPS = 40
+_ALL = (*_PLAIN, "mean", "cross")
+
+
+def _features(problem: Problem) -> Steps:
+    builder = FeatureBuilder(problem.classify)
+    if problem.is_scalable or problem.is_large:  # the added features would fill the memory
+        builder.set_params(n_crossed=4, n_relevant=0 if problem.is_scalable else 64)
+    return [TableEncoder("frame"), builder]
+
+
+# Baselines, which behave as their namesakes in R do.
+
+
+def mean(problem: Problem) -> Steps:
+    return [problem.by_task(DummyRegressor(), DummyClassifier())]
+
+
+def glm(problem: Problem) -> Steps:
+    logistic = logistic_regression(0, tol=1e-8, max_iter=5000)
+    return [TableEncoder(), problem.by_task(LinearRegression(), logistic)]
+
+
+# Penalised linear models, on several kinds of features.
+
+
+def _penalised(problem: Problem, alpha: float, least_alpha: float = 1e-3) -> Estimator:
+    """A model with an L2 penalty. A small regression searches for its own."""
+    if problem.classify:
+        tolerance = 1e-3 if problem.has_many_classes else 1e-4
+        return logistic_regression(alpha, tol=tolerance, max_iter=2000)
+    if problem.is_small and not problem.is_sparse:
+        return RidgeCV(alphas=np.geomspace(least_alpha, 1e4, 24))
+    return Ridge(alpha=alpha)
+
+
+def linear(problem: Problem) -> Steps:
+    if problem.n_features is None:
+        return [TextEncoder(), _penalised(problem, alpha=0.1)]
+    if problem.is_sparse:
+        return [SparseTableEncoder(problem.classify), _penalised(problem, alpha=1)]
+    inputs = SmoothFeatures(("number", "count", "words"), levels="all")
+    model = _penalised(problem, problem.by_size(3, 1, 1))
+    # The solvers are slow to converge on many rows of indicators. For labels, which are noisy
+    # anyway, the levels' means do about as well.
+    if problem.is_large and problem.classify:
+        inputs = SmoothFeatures(("number", "count", "words", "mean"), levels="none")
+    elif problem.is_large:
+        model.set_params(max_iter=_MOST_SOLVER_STEPS)
+    return [*_features(problem), inputs, model]
+
+
+def splines(problem: Problem) -> Steps:
+    basis = SplineTransformer(n_knots=problem.by_size(4, 6, 6), degree=2, extrapolation="linear")
+    return [TableEncoder(), basis, _penalised(problem, alpha=2)]
+
+
+def kernel(problem: Problem) -> Steps:
+    return [
+        TableEncoder(),
+        RelevanceScaler(classify=problem.classify),
+        Nystroem(gamma=0.03, n_components=int(np.clip(problem.n_rows // 2, 1, 200))),
+        _penalised(problem, alpha=0.01, least_alpha=1e-6),
+    ]
+
+
+# Trees.
+
+
+def _boosted(
+    problem: Problem, n_rounds: int, learning_rate: float, **params: int | float | bool
+) -> Estimator:
+    """Each class has its own trees, so many classes get fewer and larger steps."""
+    from dasksemble import piloted  # LightGBM is slow to import
+
+    if problem.has_many_classes:
+        speed = problem.n_classes / 3
+        n_rounds = max(round(n_rounds / speed), 10)
+        learning_rate = min(learning_rate * math.sqrt(speed), 0.3)
+    kind = problem.by_task(piloted.PilotedBoostingRegressor, piloted.PilotedBoostingClassifier)
+    return kind(n_estimators=n_rounds, learning_rate=learning_rate).set_params(**params)
+
+
+def _column_share(problem: Problem) -> float:
+    """The features that a tree draws: a smaller share of many, but three for an interaction."""
+    width = problem.n_features or 1
+    return min(max(min(0.6, 8 / math.sqrt(width)), 3 / width), 1)
+
+
+def boosting(problem: Problem, slowness: float = 1) -> Steps:
+    if problem.is_sparse:
+        return [TableEncoder("codes"), _boosted_on_sparse(problem)]
+    model = _boosted(
+        problem,
+        n_rounds=round(slowness * problem.by_size(300, 450, 1000)),
+        learning_rate=problem.by_size(0.07, 0.1, 0.1) / math.sqrt(slowness),
+        num_leaves=problem.by_size(12, 31, 127),
+        min_child_samples=problem.by_size(5, 10, 20),
+        colsample_bytree=problem.by_size(_column_share(problem), _column_share(problem), 1.0),
+        max_bin=255 if (problem.n_features or 0) <= 50 else 63,
+    )
+    return [*_features(problem), FeatureSets((*_PLAIN, "words")), model]
+
+
+def _boosted_on_sparse(problem: Problem) -> Estimator:
+    from dasksemble.boosting import EarlyStoppingClassifier, EarlyStoppingRegressor
+
+    return problem.by_task(EarlyStoppingRegressor, EarlyStoppingClassifier)(
+        n_estimators=1000,
+        learning_rate=problem.by_size(0.04, 0.05, 0.1),
+        num_leaves=problem.by_size(6, 24, 127),
+        min_child_samples=problem.by_size(5, 20, 20),
+        reg_lambda=1,
+        force_row_wise=True,  # LightGBM otherwise picks its way of summing by a timing test
+        deterministic=True,
+        verbose=-1,
+    )
+
+
+def feature_boosting(problem: Problem, slowness: float = 1, extra_trees: bool = False) -> Steps:
+    few_features = problem.is_scalable or problem.is_large
+    model = _boosted(
+        problem,
+        n_rounds=round(slowness * problem.by_size(200, 300, 400)),
+        learning_rate=problem.by_size(0.07, 0.1, 0.15) / math.sqrt(slowness),
+        num_leaves=problem.by_size(12, 31, 127),
+        min_child_samples=5 if extra_trees else problem.by_size(10, 20, 50),
+        colsample_bytree=0.3 if extra_trees or few_features else 0.15,
+        max_bin=63 if extra_trees or few_features else 31,
+        extra_trees=extra_trees,
+    )
+    return [*_features(problem), FeatureSets((*_ALL, "words")), model]
+
+
+def shallow_boosting(problem: Problem) -> Steps:
+    model = _boosted(
+        problem,
+        n_rounds=problem.by_size(300, 600, 600),
+        learning_rate=problem.by_size(0.1, 0.15, 0.15),
+        num_leaves=5,
+        min_child_samples=problem.by_size(5, 10, 20),
+        colsample_bytree=_column_share(problem),
+    )
+    return [*_features(problem), FeatureSets((*_PLAIN, "mean", "words")), model]
+
+
+def forest(problem: Problem) -> Steps:
+    # Leaves grow with the rows and the classes, or the trees would fill the memory.
+    leaf_rows = 1 + problem.n_rows * max(problem.n_classes, 30) // 500_000
+    model = problem.by_task(ExtraTreesRegressor, ExtraTreesClassifier)(
+        n_estimators=40,
+        min_samples_leaf=leaf_rows,
+        max_features=min(0.4, 2 / math.sqrt(problem.n_features or 1)),
+    )
+    return [*_features(problem), FeatureSets(("number", "count", "mean", "words")), model]
+
+
+# Smooth models, on the features that a quick boosted model has found useful.
+
+
+def _with_relevant(problem: Problem) -> Steps:
+    encoder, builder = _features(problem)
+    return [encoder, builder.set_params(n_relevant=builder.n_relevant or 64)]
+
+
+def gaussian_process(problem: Problem, **params: int | bool) -> Steps:
+    model = problem.by_task(LocalProcessRegressor, LocalProcessClassifier)().set_params(**params)
+    return [*_with_relevant(problem), FeatureSets(("relevant",)), model]
+
+
+def network(problem: Problem, width: int = 128, length: float = 1) -> Steps:
+    model = problem.by_task(NetworkRegressor, NetworkClassifier)(
+        hidden=(width, width),
+        epochs=length * float(np.clip(500_000 / max(problem.n_rows, 1), 4, 24)),
+        least_steps=round(length * 300),
+        learning_rate=0.01 * min(1, (128 / width) ** 0.75),
+    )
+    inputs = SmoothFeatures(("relevant", "count"), n_ramps=width)
+    return [*_with_relevant(problem), inputs, model]
