@@ -29,6 +29,7 @@ from dasksemble._core.columns.survey import survey
 from dasksemble._core.schema import as_features
 from dasksemble._core.stored import Stored, upgraded_encoder
 from dasksemble._core.types import Features
+from dasksemble._core.units import unit_weights, with_weight
 
 __all__ = ["RelevanceScaler", "SparseTableEncoder", "TableEncoder", "TextEncoder"]
 
@@ -334,11 +335,11 @@ class RelevanceScaler(TransformerMixin, BaseEstimator):
         self.power = power
         self.classify = classify
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn ``scale_``."""
-        X = np.asarray(X)
+        X, y, weight = with_weight(X, y, unit_weights(sample_weight))
         target = pd.get_dummies(y, dtype=float).to_numpy() if self.classify else y
-        coef = RidgeCV(np.logspace(-3, 4, 8)).fit(X, target).coef_
+        coef = RidgeCV(np.logspace(-3, 4, 8)).fit(X, target, weight).coef_
         relevance = np.linalg.norm(np.atleast_2d(coef), axis=0) ** self.power
         total_variance = np.var(X * relevance, axis=0).sum()
         self.scale_ = relevance / (np.sqrt(total_variance) or 1)

@@ -201,6 +201,12 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         pairs = self._learners()
         if any(name in params for name, _ in pairs):
             self.estimators = [(name, params.pop(name, learner)) for name, learner in pairs]
+        for name, learner in self._learners():
+            if isinstance(learner, str) and any(key.startswith(f"{name}__") for key in params):
+                raise ValueError(
+                    f"The learner {name!r} is the string {learner!r}, which has no parameters. To "
+                    "tune a built-in learner, pass its pipeline from default_library instead."
+                )
         return super().set_params(**params)
 
     def __sklearn_tags__(self) -> Tags:

@@ -58,6 +58,8 @@ class CrossValidation:
     fold : Series
         The outer fold of each row of `predictions`.
     loss : str
+    skipped : tuple of str
+        The models that ``time_limit`` left unfinished in some outer fold. They have no risk.
     """
 
     risk: pd.DataFrame
@@ -65,13 +67,15 @@ class CrossValidation:
     weights: pd.DataFrame
     fold: pd.Series
     loss: str
+    skipped: tuple[str, ...] = ()
 
     def _repr_html_(self) -> str:
         return evaluation_view(self.risk, self.weights, len(self.predictions), self.loss)
 
     def __repr__(self) -> str:
         table = self.risk.to_string(max_rows=30)
-        return f"Cross-validated {self.loss}, {len(self.weights)} folds\n{table}"
+        note = f"\nSkipped for lack of time: {', '.join(self.skipped)}" if self.skipped else ""
+        return f"Cross-validated {self.loss}, {len(self.weights)} folds\n{table}{note}"
 
 
 class _OuterFold(NamedTuple):
@@ -81,6 +85,7 @@ class _OuterFold(NamedTuple):
     predictions: dict[str, np.ndarray]  # by the name of a row of the result
     weights: pd.Series
     errors: list[str]
+    skipped: list[str]
 
 
 def _stack_and_predict(results: EnsembleResults, test: RowFilter) -> _OuterFold:
@@ -97,7 +102,8 @@ def _stack_and_predict(results: EnsembleResults, test: RowFilter) -> _OuterFold:
     metalearner = state.metalearner.estimator
     weights = metalearner.weights_ if isinstance(metalearner, WeightedMetalearner) else np.nan
     by_model = pd.Series(weights, pd.Index(names, name="model"))
-    return _OuterFold(rows.targets(), predictions, by_model, state.errors)
+    skipped = [model.name for model in state.skipped]
+    return _OuterFold(rows.targets(), predictions, by_model, state.errors, skipped)
 
 
 def cross_validate(
@@ -219,6 +225,7 @@ def _report(
         weights=pd.DataFrame(weights, pd.RangeIndex(len(weights), name="fold")),
         fold=pd.Series(fold, index, name="fold"),
         loss=loss,
+        skipped=tuple(dict.fromkeys(name for each in outer_folds for name in each.skipped)),
     )
 
 

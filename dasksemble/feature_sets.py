@@ -22,7 +22,7 @@ _MOST_DENSE_INDICATORS = 256
 _SAMPLED_ROWS = 10_000
 
 
-def _positions(X: pd.DataFrame, sets: Sequence[str]) -> np.ndarray:
+def _columns_of(X: pd.DataFrame, sets: Sequence[str]) -> np.ndarray:
     return np.flatnonzero([name.rpartition("_")[0] in sets for name in X.columns])
 
 
@@ -43,7 +43,7 @@ class FeatureSets(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
 
     def fit(self, X: pd.DataFrame, y: ArrayLike | None = None) -> Self:
         """Find the columns."""
-        self.positions_ = _positions(X, self.sets)
+        self.positions_ = _columns_of(X, self.sets)
         return self
 
     def transform(self, X: pd.DataFrame) -> np.ndarray:
@@ -76,8 +76,8 @@ class SmoothFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
 
     def fit(self, X: pd.DataFrame, y: ArrayLike | None = None) -> Self:
         """Learn the scales, the knots and the levels."""
-        matrix, relevant = X.to_numpy(), _positions(X, ["relevant"])
-        self.positions_ = _positions(X, self.sets)
+        matrix, relevant = X.to_numpy(), _columns_of(X, ["relevant"])
+        self.positions_ = _columns_of(X, self.sets)
         ranges = [plausible_range(matrix[:, at].astype(float)) for at in self.positions_]
         self.low_, self.high_ = np.transpose(ranges)
         kept = np.clip(matrix[:, self.positions_], self.low_, self.high_)
@@ -88,10 +88,10 @@ class SmoothFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
         is_scaled = np.isin(self.positions_, relevant) | (self.low_ == self.high_)
         self.scale_ = np.where(is_scaled, 1, spread)
 
-        numbers = _positions(X, ["number"])
+        numbers = _columns_of(X, ["number"])
         self.gaps_ = numbers[np.isnan(matrix[:, numbers]).any(axis=0)]
         self._fit_ramps(_sample(matrix), relevant)
-        self._fit_levels(matrix, _positions(X, [] if self.levels == "none" else ["code"]))
+        self._fit_levels(matrix, _columns_of(X, [] if self.levels == "none" else ["code"]))
         self.centre_ = self._dense(_sample(matrix)).mean(axis=0)
         return self
 

@@ -41,11 +41,12 @@ class _Table(NamedTuple):
     def of(cls, X: Features) -> _Table:
         if not isinstance(X, pd.DataFrame):
             return cls(np.asarray(X, dtype=float), [], [])
-        dtypes = list(X.dtypes)
-        n_numbers = sum(dtype.kind == "f" for dtype in dtypes)  # they come first
-        others = [X[name].array for name in X.columns[n_numbers:]]
+        is_number = np.array([dtype.kind in "biuf" for dtype in X.dtypes])
+        others = [X[name].array for name in X.columns[~is_number]]
+        if not is_number.any() or not all(map(_is_encoded, others)):
+            raise ValueError('X is not encoded. Put TableEncoder("frame") before FeatureBuilder.')
         return cls(
-            numbers=X.iloc[:, :n_numbers].to_numpy(),
+            numbers=X.loc[:, is_number].to_numpy(float),
             codes=[each.codes for each in others if isinstance(each, pd.Categorical)],
             texts=[np.asarray(each) for each in others if not isinstance(each, pd.Categorical)],
         )
@@ -54,6 +55,13 @@ class _Table(NamedTuple):
     def columns(self) -> list[np.ndarray]:
         """The numbers, then the categories."""
         return [*self.numbers.T, *self.codes]
+
+
+def _is_encoded(column: pd.api.extensions.ExtensionArray) -> bool:
+    """Whether it holds levels, or the numbers of each row's words."""
+    return isinstance(column, pd.Categorical) or all(
+        isinstance(row, np.ndarray) for row in column[:1]
+    )
 
 
 class FeatureBuilder(TransformerMixin, BaseEstimator):

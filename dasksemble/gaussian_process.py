@@ -10,6 +10,7 @@ from scipy import linalg, optimize, special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from dasksemble._core.arrays import positions_by_code, slices
+from dasksemble._core.threads import limit_threads
 from dasksemble._core.units import with_weight
 from dasksemble._solvers.cells import nearest, overlapping_cells
 from dasksemble._solvers.kriging import cholesky, distances, learn_kernel, matern
@@ -52,6 +53,7 @@ class _LocalProcess(BaseEstimator):
         self.n_steps = n_steps
         self.random_state = random_state
 
+    @limit_threads(1)  # on such small matrices, more threads are much slower
     def _fit(
         self, X: np.ndarray, Y: np.ndarray, weight: np.ndarray, n_left_out: int = 0
     ) -> tuple[np.ndarray, np.ndarray]:

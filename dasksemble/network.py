@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from dasksemble._core import clock
 from dasksemble._core.stored import Stored, upgraded_network
+from dasksemble._core.threads import limit_threads
 from dasksemble._core.units import coarse, with_weight
 from dasksemble._solvers.perceptron import Trainer, scores
 
@@ -49,6 +50,7 @@ class _Network(BaseEstimator):
         self.learning_rate = learning_rate
         self.random_state = random_state
 
+    @limit_threads(1)  # on such small matrices, more threads are slower
     def _train(
         self,
         X: np.ndarray,

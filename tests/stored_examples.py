@@ -16,7 +16,11 @@ import pandas as pd
 from lightgbm import LGBMRegressor
 from scipy import sparse
 from sklearn.cluster import AgglomerativeClustering, KMeans
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.ensemble import (
+    GradientBoostingRegressor,
+    HistGradientBoostingRegressor,
+    RandomForestRegressor,
+)
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
@@ -31,6 +35,7 @@ from dasksemble import (
     SuperLearnerClassifier,
     SuperLearnerRegressor,
     cross_validate,
+    default_library,
 )
 from dasksemble.encoding import TableEncoder
 from tests.support import frame, output
@@ -75,12 +80,18 @@ def ensembles():
     options = {"cv": 0.3, "level_one_rows": 300, "random_state": 0}
     new = table(40, seed=1)[0]
     new.loc[0, "x"], new.loc[1, "text"] = 50, "unseen"
-    for size, n in [("small", 200), ("medium", 2_500), ("large", 50_000)]:
-        X, y = table(n)
-        yield f"library-{size}-regression", SuperLearnerRegressor(**options).fit(X, y), new
+    X, y = table(300)
+    for size, n in [("small", 300), ("medium", 2_500), ("large", 100_000)]:
+        model = SuperLearnerRegressor(default_library(False, n, X.shape[1]), **options)
+        yield f"library-{size}-regression", model.fit(X, y), new
         k = 2 if size == "large" else 3
-        model = SuperLearnerClassifier(**options).fit(X, labels(y, k))
-        yield f"library-{size}-classes", model, new
+        model = SuperLearnerClassifier(default_library(True, n, X.shape[1]), **options)
+        yield f"library-{size}-classes", model.fit(X, labels(y, k)), new
+    model = SuperLearnerClassifier(["mean", "glm", "boosting"], cv=2, refit=False, random_state=0)
+    yield "fold-means", model.fit(X, labels(y, 3)), new
+    endless = make_pipeline(TableEncoder(), GradientBoostingRegressor(n_estimators=10**6))
+    model = SuperLearnerRegressor(["glm", endless], time_limit=3, **options)
+    yield "skipped", model.fit(X, y), new
     X, y = table(5_000)
     yield "library-subsemble", SubsembleRegressor(**options).fit(X, y), new
     model = SubsembleRegressor(make_pipeline(TableEncoder(), Ridge()), subsets="supervised")

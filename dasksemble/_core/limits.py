@@ -18,6 +18,7 @@ AUTO_HOLDOUT_SHARE = 0.1
 AUTO_HOLDOUT_SHARE_FOR_VIEWS = 0.05
 _UNITS_PER_VIEW_MODEL = 10_000
 FOLDS_TO_AVERAGE = 5  # with fewer, fold models miss so many rows that a refit beats their mean
+BUILT_FEATURES = 150  # about as many as the built-in learners add to those of X
 RARE_CLASS_ROWS = 1_000
 SUBSET_VALUES = 2**24  # rows x features
 REGION_VALUES = 6_250_000  # 50 MB: less, since smaller regions lose no detail

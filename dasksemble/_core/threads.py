@@ -81,28 +81,40 @@ def allowed_threads(wanted: int) -> int:
     return min([wanted, *(library.num_threads for library in _libraries().per_thread)])
 
 
+def _is_running(thread: threading.Thread) -> bool:
+    return thread in threading.enumerate()  # is_alive fails for threads that Python did not start
+
+
 class _ProcessLimits:
-    """Limits of the whole process. The first thread in sets them; the last out restores them."""
+    """Limits of the whole process. The lowest that any living thread holds is in force."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.n_holders = 0
+        self.held: list[tuple[threading.Thread, int]] = []
         self.original: dict[str, tuple[LibController, int]] = {}
 
     def acquire(self, libraries: list[LibController], threads: int) -> None:
         with self.lock:
-            self.n_holders += 1
+            self.held.append((threading.current_thread(), threads))
             for library in libraries:
                 if library.filepath not in self.original:
                     self.original[library.filepath] = library, library.num_threads
-                    self._set(library, min(threads, library.num_threads))
+            self._apply()
 
-    def release(self) -> None:
+    def release(self, threads: int) -> None:
         with self.lock:
-            self.n_holders -= 1
-            while self.original and self.n_holders == 0:
-                _, (library, threads) = self.original.popitem()
-                self._set(library, threads)
+            self.held.remove((threading.current_thread(), threads))
+            self._apply()
+
+    def _apply(self) -> None:
+        # A thread that a time limit has interrupted may have ended without releasing its own.
+        self.held = [(thread, limit) for thread, limit in self.held if _is_running(thread)]
+        for library, original in self.original.values():
+            wanted = min([original, *(limit for _, limit in self.held)])
+            if library.num_threads != wanted:
+                self._set(library, wanted)
+        if not self.held:
+            self.original.clear()
 
     @staticmethod
     def _set(library: LibController, threads: int) -> None:
@@ -126,7 +138,7 @@ def limit_threads(threads: int) -> Iterator[None]:
             library.set_num_threads(min(threads, count))
         yield
     finally:
-        _process_limits.release()
+        _process_limits.release(threads)
         for library, count in before:
             library.set_num_threads(count)
 

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -16,7 +16,7 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dasksemble._execution.graph import Graph, Key
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
 
 # For each task, what ``dask.annotate`` has said of it, such as the workers that may run it.
 Annotations: TypeAlias = dict[Key, dict[str, object]]
@@ -65,6 +65,13 @@ def wait_for_workers(client: Client) -> list[Worker]:
     return [Worker(each["nthreads"], each["memory_limit"] or math.inf) for each in workers.values()]
 
 
+class Cutoff(NamedTuple):
+    """From the time `at` on, the tasks that have a stand-in for their result are not waited for."""
+
+    at: float
+    stand_ins: Mapping[Key, object]
+
+
 def run_on_cluster(
     client: Client,
     graph: Graph,
@@ -73,12 +80,13 @@ def run_on_cluster(
     watched: Collection[Key],
     fetch_watched: bool,
     on_finished: Callable[[Key, Any], None],
+    cutoff: Cutoff | None = None,
 ) -> dict[Key, Any]:
     """Compute `keys`, and call `on_finished` for those and the `watched` tasks.
 
     The result of a task that is only watched stays on its worker, unless `fetch_watched`.
     """
-    from distributed import KilledWorker, as_completed
+    from distributed import KilledWorker
 
     kept, watched = set(keys), set(watched)
     fetched = kept | watched if fetch_watched else kept
@@ -89,7 +97,7 @@ def run_on_cluster(
     results: dict[Key, Any] = {}
     try:
         with _noticing_an_empty_cluster(client):
-            for batch in as_completed(futures, loop=client.loop).batches():
+            for batch in _finished(client, futures, kept, cutoff):
                 # Fetching a task that has failed raises its error.
                 wanted = {f.key: f for f in batch if f.key in fetched or f.status == "error"}
                 values = dict(zip(wanted, client.gather(list(wanted.values())), strict=True))
@@ -109,7 +117,31 @@ def run_on_cluster(
     finally:
         for future in futures:
             future.release()
+    if cutoff is not None:
+        results |= {key: cutoff.stand_ins[key] for key in kept - results.keys()}
     return results
+
+
+def _finished(
+    client: Client, futures: list[Future], kept: Collection[Key], cutoff: Cutoff | None
+) -> Iterator[list[Future]]:
+    """Batches of futures as they finish; after the cutoff, only those that are indispensable."""
+    from distributed import as_completed
+
+    pending = {future.key: future for future in futures}
+    if cutoff is not None:
+        seconds = max(cutoff.at - time.time(), 1e-3)
+        with suppress(TimeoutError):
+            for batch in as_completed(futures, loop=client.loop, timeout=seconds).batches():
+                for future in batch:
+                    del pending[future.key]
+                yield batch
+        pending = {
+            key: future
+            for key, future in pending.items()
+            if future.done() or (key in kept and key not in cutoff.stand_ins)
+        }
+    yield from as_completed(pending.values(), loop=client.loop).batches()
 
 
 def _annotated(graph: Graph, annotations: Annotations) -> Graph | HighLevelGraph:

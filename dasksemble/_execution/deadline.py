@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import threading
 import time
@@ -10,6 +11,9 @@ from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
 from dasksemble._core.clock import allowance
+
+_THREAD_NAME = "dasksemble-timed"
+_SECONDS_AT_EXIT = 5
 
 _T = TypeVar("_T")
 
@@ -52,7 +56,7 @@ def call_before(
             if not outcome.done():
                 outcome.set_exception(error)
 
-    thread = threading.Thread(target=work, name="dasksemble-timed", daemon=True)
+    thread = threading.Thread(target=work, name=_THREAD_NAME, daemon=True)
     thread.start()
     thread.join(min(seconds, threading.TIMEOUT_MAX))
     if outcome.done():
@@ -65,3 +69,12 @@ def _interrupt(thread: threading.Thread) -> None:
     """End a thread as Ctrl-C would: as soon as it is back from any compiled code."""
     identity = ctypes.c_ulong(thread.ident or 0)
     ctypes.pythonapi.PyThreadState_SetAsyncExc(identity, ctypes.py_object(_OutOfTime))
+
+
+@atexit.register
+def _wait_for_interrupted_calls() -> None:
+    """A thread that is still in BLAS when that library is unloaded would crash the process."""
+    end = time.monotonic() + _SECONDS_AT_EXIT
+    for thread in threading.enumerate():
+        if thread.name == _THREAD_NAME:
+            thread.join(max(end - time.monotonic(), 0))

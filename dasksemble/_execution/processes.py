@@ -14,7 +14,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -100,7 +100,8 @@ class ProcessPool:
         self._has_started = False
         self._is_fitting_here = False
         self._is_closed = False
-        executor.submit(int).add_done_callback(self._on_first_answer)
+        self._first_answer = executor.submit(int)
+        self._first_answer.add_done_callback(self._on_first_answer)
 
     def _on_first_answer(self, answer: Future[int]) -> None:
         with self._changed:
@@ -124,6 +125,14 @@ class ProcessPool:
             else:
                 self._is_fitting_here = True
         return self._call_here(call) if future is None else self._result(future, call)
+
+    def run_once_started(
+        self, learner_name: str, function: Callable[..., _T], *arguments: object, **keywords: object
+    ) -> _T:
+        """As `run`, but wait for the processes, so that `close` can stop the call."""
+        wait([self._first_answer])
+        self._on_first_answer(self._first_answer)  # its callback may not have run yet
+        return self.run(learner_name, function, *arguments, **keywords)
 
     def _call_here(self, call: Callable[[], _T]) -> _T:
         try:

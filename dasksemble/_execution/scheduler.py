@@ -20,6 +20,7 @@ from dasksemble._core import limits
 from dasksemble._core.threads import Threads, allowed_threads, is_inside_task
 from dasksemble._execution.cluster import (
     Annotations,
+    Cutoff,
     Worker,
     is_on_worker,
     run_on_cluster,
@@ -116,6 +117,7 @@ class Scheduler:
         watched: Sequence[Key] | None = None,
         on_result: Callable[[Key, Any], None] | None = None,
         slots: int | None = None,
+        cutoff: Cutoff | None = None,
     ) -> dict[Key, Any]:
         """Compute `keys`.
 
@@ -125,6 +127,7 @@ class Scheduler:
         watched : the tasks that advance the bar, and whose results go to `on_result`. By
             default, `keys`.
         slots : the most tasks at a time on this process's threads.
+        cutoff : for a cluster, which takes milliseconds for each task even if it does nothing.
         """
         graph, _ = cull(graph, list(keys))
         counted = {key for key in (keys if watched is None else watched) if key in graph}
@@ -145,6 +148,7 @@ class Scheduler:
                     watched=counted,
                     fetch_watched=on_result is not None,
                     on_finished=on_finished,
+                    cutoff=cutoff,
                 )
             after_each_task = (None, None, None, on_finished, None)  # Dask's five callbacks
             callbacks = [after_each_task, *Callback.active]

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from dask.task_spec import Task, TaskRef
 
+from dasksemble._core import limits
 from dasksemble._core.filters import ALL_ROWS, RowFilter, columns_of
 from dasksemble._core.types import Estimator
 from dasksemble._data.census import PARTITION
@@ -33,6 +34,7 @@ from dasksemble._learners.tasks import (
 from dasksemble._planning.plan import PlannedModel
 
 _TINY_VALUES = 2**13  # on a smaller subset, a fit takes less time than scheduling it
+_MOST_WAITING_VALUES = 2**28
 _SOLVES_PER_TASK = 64
 _MERGES_PER_TASK = 4
 _LEAST_ROWS_PER_BLOCK = 8  # in a chunk; with fewer, moments are larger than the rows
@@ -98,14 +100,21 @@ class Dispatcher:
 
     def add(self, work: RequestsByModel) -> None:
         """Add tasks for the requests of some models of one ensemble."""
-        has_subsets = any(model.subset.column is not None for model in work)
-        if not (self.learners_take_turns and has_subsets and self.row_tasks.can_read_again):
+        if not (self.learners_take_turns and self._is_too_much_to_hold(work)):
             self._add_together(work)
             return
-        # Subsets that waited for the next learner would fill the memory, so each reads its own.
+        # Each learner reads its own subsets, and fits its own first steps.
         for name in dict.fromkeys(model.learner_name for model in work):
             self._add_together({each: work[each] for each in work if each.learner_name == name})
             self.row_tasks.forget_subsets()
+
+    def _is_too_much_to_hold(self, work: RequestsByModel) -> bool:
+        """Whether subsets or built features would fill the memory as they wait for each learner."""
+        if self.row_tasks.can_read_again and any(model.subset.column for model in work):
+            return True
+        fits = {(model.subset, each.train) for model in work for each in work[model]}
+        n_rows = sum(subset.n_rows for subset, _ in fits)
+        return n_rows * (self.census.row_values + limits.BUILT_FEATURES) > _MOST_WAITING_VALUES
 
     def _add_together(self, work: RequestsByModel) -> None:
         by_column: dict[str | None, dict[PlannedModel, Sequence[FitRequest]]] = defaultdict(dict)
@@ -144,7 +153,11 @@ class Dispatcher:
             else:
                 self._add_general(model, requests)
         for pipelines in alike.values():
-            self._add_with_prefixes(pipelines, prefixes)
+            if next(iter(pipelines)).shares_encoding:
+                self._add_with_prefixes(pipelines, prefixes, ALL_ROWS)
+                continue
+            for train, of_one_fit in _by_training_set(pipelines).items():
+                self._add_with_prefixes(of_one_fit, prefixes, train)
 
     def _add_general(self, model: PlannedModel, requests: Sequence[FitRequest]) -> None:
         """One task for each fit; or if they are tiny, one for each slot of the scheduler."""
@@ -156,11 +169,13 @@ class Dispatcher:
             key = self._add_fits({model: batch}, fit_and_predict, self._subset(model))
             self.general_tasks[key] = GeneralTask(model, len(batch))
 
-    def _add_with_prefixes(self, work: RequestsByModel, prefixes: Mapping[str, Shared]) -> None:
-        """Pipelines on one subset, whose steps that all folds share are the same, if any."""
+    def _add_with_prefixes(
+        self, work: RequestsByModel, prefixes: Mapping[str, Shared], to_encode: RowFilter
+    ) -> None:
+        """Pipelines on one subset. Any steps that are blind to y are fitted on `to_encode`."""
         first = next(iter(work))
         n_blind = len(prefixes[first.learner_name].of_all_folds)
-        encoded = self._add_prefix(work, self._raw(work), n_blind, ALL_ROWS) if n_blind else None
+        encoded = self._add_prefix(work, self._raw(work), n_blind, to_encode) if n_blind else None
 
         by_fold: dict[tuple[Tokens, RowFilter], dict[PlannedModel, Sequence[FitRequest]]] = {}
         for model, requests in work.items():
@@ -302,6 +317,14 @@ class Dispatcher:
 
 def _all_requests(work: RequestsByModel) -> list[FitRequest]:
     return [request for requests in work.values() for request in requests]
+
+
+def _by_training_set(work: RequestsByModel) -> Mapping[RowFilter, RequestsByModel]:
+    split: dict[RowFilter, dict[PlannedModel, Sequence[FitRequest]]] = defaultdict(dict)
+    for model, requests in work.items():
+        for request in requests:
+            split[request.train][model] = [request]
+    return split
 
 
 def _task_name(requests: Sequence[FitRequest]) -> str:

@@ -20,11 +20,13 @@ from dasksemble._execution.graph import Graph, Key
 from dasksemble._execution.scheduler import Scheduler
 from dasksemble._execution.user_code import is_library_only
 from dasksemble._graph.dispatch import GeneralTask
+from dasksemble._learners.inspection import is_built_in, solves_in_one_call
 from dasksemble._learners.python_time import Size, python_seconds
 
 _SECONDS_TO_START = 1.5  # new processes, which import scikit-learn
 _SECONDS_TO_USE = 0.05  # running processes, which get copies of rows and learners
 _LONGEST_TURN = 0.05
+_ROWS_FOR_A_LONG_CALL = 3_000
 
 _T = TypeVar("_T")
 
@@ -34,25 +36,42 @@ _missed_seconds = 0.0
 
 @contextmanager
 def placed(
-    graph: Graph, tasks: Mapping[Key, GeneralTask], census: Census, scheduler: Scheduler
+    graph: Graph,
+    tasks: Mapping[Key, GeneralTask],
+    census: Census,
+    scheduler: Scheduler,
+    has_time_limit: bool,
 ) -> Iterator[Graph]:
     """The graph, with each of the `tasks` that holds the GIL wrapped to run where it should."""
     if not (scheduler.is_default and scheduler.slots > 1 and processes.can_start()):
         yield graph
         return
+    to_kill: set[Key] = set()
+    if has_time_limit:
+        # The built-in learners read their share of the time from their thread.
+        tasks = {key: task for key, task in tasks.items() if not is_built_in(task.model.learner)}
+        to_kill = {key for key, task in tasks.items() if _cannot_be_interrupted(task)}
     seconds = _python_seconds(tasks, census)
-    use_processes = _processes_pay(list(seconds.values()), scheduler.slots)
+    use_processes = bool(to_kill) or _processes_pay(list(seconds.values()), scheduler.slots)
     with processes.borrow(scheduler.slots) if use_processes else nullcontext() as pool:
         turn = threading.Lock()
         wrapped = {}
-        for key in seconds:
+        for key in seconds.keys() | to_kill:
             if pool is None:
                 runner = partial(_with_lock, turn)
             else:
-                runner = partial(pool.run, tasks[key].model.learner_name)
+                run = pool.run_once_started if key in to_kill else pool.run
+                runner = partial(run, tasks[key].model.learner_name)
             task = graph[key]
             wrapped[key] = Task(key, runner, task.func, *task.args, **task.kwargs)
         yield graph | wrapped
+
+
+def _cannot_be_interrupted(task: GeneralTask) -> bool:
+    """Such a fit can be stopped at a time limit only by killing its process."""
+    return task.model.subset.n_rows >= _ROWS_FOR_A_LONG_CALL and solves_in_one_call(
+        task.model.learner
+    )
 
 
 def _python_seconds(tasks: Mapping[Key, GeneralTask], census: Census) -> dict[Key, float]:

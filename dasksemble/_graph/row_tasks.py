@@ -87,7 +87,9 @@ class RowTasks(ABC):
         return self._unions[subset]
 
     def forget_subsets(self) -> None:
-        """From here on, `subset` adds new tasks. The whole table, if it was asked for, stays."""
+        """From here on, subsets that come from scratch files get new tasks."""
+        if not self.can_read_again:
+            return
         self._by_code = {None: self._by_code[None]} if None in self._by_code else {}
         self._unions = {}
 

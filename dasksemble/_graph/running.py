@@ -13,7 +13,7 @@ from sklearn import get_config
 from dasksemble._core.filters import ALL_ROWS, RowFilter
 from dasksemble._core.threads import Threads, limit_threads
 from dasksemble._data.table import Table
-from dasksemble._execution.cluster import WorkerDiedError, crash_error
+from dasksemble._execution.cluster import Cutoff, WorkerDiedError, crash_error
 from dasksemble._execution.graph import Graph, Key, refs
 from dasksemble._execution.store import Store
 from dasksemble._execution.user_code import classes_preserved
@@ -23,7 +23,7 @@ from dasksemble._graph.memory import check_fit_memory, check_level_one_memory, f
 from dasksemble._graph.placement import placed
 from dasksemble._graph.resume import Resume
 from dasksemble._graph.row_tasks import open_row_tasks
-from dasksemble._graph.time_limit import deadline_for_fits, time_limited
+from dasksemble._graph.time_limit import deadline_for_fits, skipped, time_limited
 from dasksemble._learners.requests import FitResults, FitSettings, ImpreciseError
 from dasksemble._planning.labels import Labels
 from dasksemble._planning.plan import Fold, Plan
@@ -152,23 +152,26 @@ def _run(
             stored, save = resume.finished(), resume.save
         graph = graph | {key: DataNode(key, results) for key, results in stored.items()}
 
-    if job.deadline is not None:
-        graph = time_limited(graph, job.plan, dispatcher, job.deadline, slots)
-
     general = {key: task for key, task in dispatcher.general_tasks.items() if key not in stored}
+    deadline = job.deadline
     try:
         with (
             limit_threads(settings.threads.own),
             nullcontext() if scheduler.shares_memory else classes_preserved(parameters),
-            placed(graph, general, job.labels.census, scheduler) as placed_graph,
+            placed(graph, general, job.labels.census, scheduler, deadline is not None) as graph,
         ):
+            cutoff = None
+            if deadline is not None:
+                graph = time_limited(graph, job.plan, dispatcher, deadline, slots)
+                cutoff = Cutoff(deadline, {key: skipped(task) for key, task in fit_tasks.items()})
             return stored | scheduler.run(
-                placed_graph,
+                graph,
                 [key for key in wanted if key not in stored],
                 stage="Fitting",
                 watched=[key for key in fit_tasks if key not in stored],
                 on_result=save,
                 slots=slots,
+                cutoff=cutoff,
             )
     except WorkerDiedError as error:
         if error.key not in fit_tasks:

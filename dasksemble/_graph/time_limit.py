@@ -14,8 +14,8 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from dasksemble._execution.deadline import Deadline, call_before
 from dasksemble._execution.graph import Graph, Key
-from dasksemble._graph.dispatch import Dispatcher
-from dasksemble._learners.requests import OUT_OF_TIME, FitResult
+from dasksemble._graph.dispatch import Dispatcher, FitTask
+from dasksemble._learners.requests import OUT_OF_TIME, FitResult, FitResults
 from dasksemble._planning.plan import Plan, PlannedModel
 
 _SHARE_FOR_TRAINING = 0.75  # a fit task must also predict its test rows
@@ -32,6 +32,11 @@ def deadline_for_fits(started: float, seconds: float, n_level_one_values: float)
     """The time by which the fits must end, if the metalearner is to end within the limit."""
     for_stacking = _SHARE_FOR_STACKING * seconds + _STACKING_SECONDS_PER_VALUE * n_level_one_values
     return started + seconds - min(for_stacking, _MOST_SHARE_FOR_STACKING * seconds)
+
+
+def skipped(task: FitTask) -> FitResults:
+    """The results of a task that has missed the deadline."""
+    return {request.key: FitResult(error=OUT_OF_TIME) for request in task.requests}
 
 
 def time_limited(
@@ -52,9 +57,7 @@ def time_limited(
             # The learner's remaining fits share the time that is left.
             n_turns = math.ceil((len(of_learner) - number) / slots)
             own = Deadline(deadline, _SHARE_FOR_TRAINING / n_turns)
-            requests = dispatcher.fit_tasks[key].requests
-            skipped = {request.key: FitResult(error=OUT_OF_TIME) for request in requests}
-            graph[key] = _timed(graph[key], gate, own, if_late=skipped)
+            graph[key] = _timed(graph[key], gate, own, if_late=skipped(dispatcher.fit_tasks[key]))
 
             passed = dispatcher.graph.new_key("turn")
             graph[passed] = Task(passed, _nothing, gates[-1], TaskRef(key))

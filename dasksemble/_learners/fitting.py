@@ -28,6 +28,7 @@ from dasksemble._learners.inspection import (
     unfitted_copy,
 )
 from dasksemble._learners.sample_weights import routes_weights, weight_argument
+from dasksemble.encoding import RelevanceScaler
 from dasksemble.features import FeatureBuilder
 
 _CALIBRATION_FOLDS = 5
@@ -50,7 +51,7 @@ def fit_learner(
 
 def fit_transformer(transformer: Estimator, rows: Rows, outcome: Outcome) -> Features:
     """Fit the first steps of a pipeline as the pipeline would, and return what they pass on."""
-    weights = _builder_weights(transformer, rows)
+    weights = _transformer_weights(transformer, rows)
     with (
         adjusted(transformer, rows, outcome, _ONE_THREAD),
         config_context(enable_metadata_routing=False) if weights else nullcontext(),
@@ -81,7 +82,7 @@ def _fit(learner: Estimator, rows: Rows, y: np.ndarray, outcome: Outcome, thread
 
 def _fit_arguments(learner: Estimator, rows: Rows) -> Columns:
     """The weights and groups, under the names that take them to the model without routing."""
-    arguments = _builder_weights(learner, rows)
+    arguments = _transformer_weights(learner, rows)
     if rows.weight is not None:
         arguments[weight_argument(learner) or "sample_weight"] = rows.weight
     if rows.groups is not None and isinstance(last_step(learner), Ensemble):
@@ -90,11 +91,13 @@ def _fit_arguments(learner: Estimator, rows: Rows) -> Columns:
     return arguments
 
 
-def _builder_weights(learner: Estimator, rows: Rows) -> Columns:
-    """Of a pipeline's transformers, only a `FeatureBuilder` gets the weights without routing."""
+def _transformer_weights(learner: Estimator, rows: Rows) -> Columns:
+    """Of a pipeline's transformers, only our own that see y get the weights without routing."""
     if rows.weight is None or not isinstance(learner, Pipeline):
         return {}
-    names = [name for name, step in learner.steps if isinstance(step, FeatureBuilder)]
+    names = [
+        name for name, step in learner.steps if isinstance(step, FeatureBuilder | RelevanceScaler)
+    ]
     return {f"{name}__sample_weight": rows.weight for name in names}
 
 

@@ -141,6 +141,19 @@ def has_shape_constraints(learner: Estimator) -> bool:
     )
 
 
+def solves_in_one_call(learner: Estimator) -> bool:
+    """Whether its fit is mostly one call of compiled code, whose time explodes with the rows."""
+    kinds = (
+        *loaded_types("sklearn.svm", "SVC", "SVR", "NuSVC", "NuSVR"),
+        *loaded_types(
+            "sklearn.gaussian_process", "GaussianProcessRegressor", "GaussianProcessClassifier"
+        ),
+        *loaded_types("sklearn.kernel_ridge", "KernelRidge"),
+        *loaded_types("sklearn.decomposition", "KernelPCA"),
+    )
+    return any(isinstance(part.estimator, kinds) for part in parts_of(learner))
+
+
 def is_catboost(estimator: Estimator) -> bool:
     return isinstance(estimator, loaded_types("catboost", "CatBoost"))
 

@@ -60,6 +60,8 @@ class PlannedModel:
     Attributes
     ----------
     averages_folds : whether its final model is the mean of its fold models.
+    shares_encoding : whether steps that never look at y may be fitted once for all its fits. That
+        is so only if their test rows are all rows that the final ensemble trains on anyway.
     nested : if the learner is an ensemble whose fits join this graph, its plan.
     parts : on a view, the models that are fitted in its place; one for each of the subset's parts.
     """
@@ -71,6 +73,7 @@ class PlannedModel:
     seed: int
     risk_basis: RiskBasis
     averages_folds: bool
+    shares_encoding: bool
     nested: Plan | None = None
     parts: Sequence[PlannedModel] = ()
 

@@ -199,6 +199,7 @@ def _planned_model(
         seed=derive_seed(nesting.seed, identity),
         risk_basis=risk_basis,
         averages_folds=averages_folds,
+        shares_encoding=folds.tests_every_row and list(nesting.training_sets) == [ALL_ROWS],
         parts=parts,
     )
 

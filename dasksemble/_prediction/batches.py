@@ -11,6 +11,7 @@ import numpy as np
 from dask.task_spec import Task
 from sklearn import config_context, get_config
 
+from dasksemble._core import limits
 from dasksemble._core.arrays import slices, take
 from dasksemble._core.outcomes import Classes
 from dasksemble._core.schema import as_features, has_columns
@@ -24,7 +25,6 @@ from dasksemble._prediction.predictor import Method, Predictor
 _BATCH_ROWS = 2**16
 _ROWS_PER_REGION = 2**12
 _BATCH_VALUES = 2**24  # rows x level-one columns, or rows x features
-_BUILT_FEATURES = 150  # about as many as are added to those of X
 _THREADED_ROWS = 2**12  # fewer rows than this are not worth a second thread
 
 
@@ -61,7 +61,9 @@ def _batch_rows(predictor: Predictor) -> int:
     )
     wanted = max(_BATCH_ROWS, for_regions)
     # The built-in learners keep the features that they have built for each fold.
-    kept_features = predictor.n_fold_models * ((predictor.schema.width or 1) + _BUILT_FEATURES)
+    kept_features = predictor.n_fold_models * (
+        (predictor.schema.width or 1) + limits.BUILT_FEATURES
+    )
     most = _BATCH_VALUES // max(len(predictor.column_names), kept_features)
     return max(min(wanted, most), _THREADED_ROWS)
 

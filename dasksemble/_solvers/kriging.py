@@ -83,7 +83,7 @@ def learn_kernel(
         parameters -= _LEARNING_RATE * min(1, 2.1 - 2 * step / n_steps) * direction
         if clock.share_used() > _MOST_SHARE_OF_TIME:
             break
-    parameters = rounded(parameters)  # their last digits depend on the number of BLAS threads
+    parameters = rounded(parameters)  # so that their last digits can't change the cells
     return kernel()
 
 

@@ -69,7 +69,9 @@ def test_stored_ensemble_predicts_as_it_did(path):
         assert_allclose(output(model, rows), expected, rtol=1e-6)
         assert_allclose(model.transform(rows), by_model, rtol=1e-6, atol=1e-12)
     assert_allclose(output(pickle.loads(pickle.dumps(model)), rows), expected, rtol=1e-6)
-    assert list(model.summary().index) == list(model.cv_risk_.index)
+    is_skipped = model.summary()["risk_basis"] == "skipped"
+    assert list(is_skipped.index[~is_skipped]) == list(model.cv_risk_.index)
+    assert is_skipped.any() == (model.time_limit is not None)
     assert type(model).__name__ in model._repr_html_()
 
 

@@ -1,8 +1,10 @@
 """``time_limit``. How closely a limit is kept is measured by benchmarks/accuracy.py."""
 
 import pickle
+import sys
 import threading
 import time
+from contextlib import suppress
 
 import dask
 import numpy as np
@@ -13,9 +15,11 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_info
 
 from dasksemble import Regions, SubsembleRegressor, SuperLearnerRegressor, cross_validate, plots
-from tests.support import KINDS, as_kind, regression, until
+from dasksemble._core.threads import limit_threads
+from tests.support import KINDS, ROOT, as_kind, regression, run, until
 
 X, Y = regression(600)
 STARTED = []
@@ -100,7 +104,30 @@ def test_a_nested_ensemble_is_skipped_whole_or_in_part():
 
 def test_an_evaluation_reports_the_learners_that_finished():
     model = SuperLearnerRegressor([Ridge(), Endless()], cv=2, time_limit=0.5)
-    assert cross_validate(model, X, Y, cv=2).risk.index.tolist() == ["ensemble", "best", "ridge"]
+    result = cross_validate(model, X, Y, cv=2)
+    assert result.risk.index.tolist() == ["ensemble", "best", "ridge"]
+    assert result.skipped == ("endless",) and "lack of time: endless" in repr(result)
+
+
+def test_features_that_are_built_for_each_learner_give_the_same_model(monkeypatch):
+    model = SuperLearnerRegressor(["boosting", "linear"], cv=2, time_limit=1000, random_state=0)
+    expected = model.fit(X, Y).transform(X)
+    monkeypatch.setattr("dasksemble._graph.dispatch._MOST_WAITING_VALUES", 0)
+    assert_allclose(model.fit(X, Y).transform(X), expected)
+    assert model.estimators_[0][1] is not model.estimators_[1][1]
+
+
+def test_a_thread_limit_ends_with_the_thread_that_failed_to_release_it():
+    before = threadpool_info()
+    left_open = limit_threads(1)
+    thread = threading.Thread(target=left_open.__enter__)
+    thread.start()
+    thread.join()
+    with limit_threads(1):
+        pass
+    assert threadpool_info() == before
+    with suppress(ValueError):
+        left_open.__exit__(None, None, None)
 
 
 def test_a_checkpoint_keeps_what_finished(tmp_path):
@@ -127,3 +154,19 @@ def test_bad_limits(limit):
 def test_only_the_outermost_ensemble_takes_a_limit():
     with pytest.raises(ValueError, match="on the outermost"):
         SuperLearnerRegressor(SubsembleRegressor(Ridge(), time_limit=9)).fit(X, Y)
+
+
+@pytest.mark.slow
+def test_a_long_compiled_call_is_killed_and_python_exits_cleanly():
+    script = """
+import numpy as np
+from sklearn.linear_model import Ridge
+from sklearn.svm import SVR
+from dasksemble import SuperLearnerRegressor
+from tests.execution.test_time_limit import is_idle, until
+X = np.random.default_rng(0).normal(size=(90_000, 21))
+model = SuperLearnerRegressor([Ridge(), SVR(C=1000)], cv=2, time_limit=8).fit(X[:, 1:], X[:, 0])
+until(is_idle, 10)
+print(model.summary()["risk_basis"].tolist())
+"""
+    assert run(sys.executable, "-c", script, cwd=ROOT) == "['cross-validated', 'skipped']\n"

@@ -106,7 +106,7 @@ def test_the_y_of_a_row_without_weight_has_no_effect():
         SuperLearnerRegressor(cv=0.3, random_state=0).fit(X, each, weight).transform(X)
         for each in (y, np.where(weight > 0, y, y[::-1] * 9))
     )
-    assert_allclose(first[:, :7], second[:, :7], atol=1e-6)
+    assert_allclose(first, second, atol=1e-6)
 
 
 @pytest.mark.parametrize("classify", [False, True])
@@ -120,6 +120,26 @@ def test_a_folds_labels_do_not_reach_its_level_one(classify):
         for each in (y, np.where(fold == 0, y[::-1], y))
     )
     assert_array_equal(first, second)
+
+
+def test_an_evaluation_never_sees_the_features_of_its_test_rows():
+    X, fold = table(300)[["a", "b", "few"]], np.arange(300) % 2
+    moved = X.assign(a=np.where(np.arange(300) == 0, 1000, X["a"]))
+    model = SuperLearnerRegressor(["kernel", "boosting"], cv=2, random_state=0)
+    first, second = (
+        cross_validate(model, each, X["a"] * X["b"], fold=fold).predictions[2::2]
+        for each in (X, moved)
+    )
+    assert_array_equal(first, second)
+
+
+def test_the_builder_takes_whole_numbers_and_refuses_raw_text():
+    X = table(100)
+    assert (
+        FeatureBuilder().fit_transform(X[["shop", "a"]], X["a"]).filter(like="number").shape[1] == 2
+    )
+    with pytest.raises(ValueError, match="Put TableEncoder"):
+        FeatureBuilder().fit(X, X["a"])
 
 
 def test_no_skill_on_noise():

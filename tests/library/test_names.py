@@ -69,3 +69,8 @@ def test_drop_removes_a_learner():
 def test_refusals(estimators, features, message):
     with pytest.raises(ValueError, match=message):
         SuperLearnerRegressor(estimators).fit(features, Y)
+
+
+def test_a_name_has_no_parameters_to_set():
+    with pytest.raises(ValueError, match="pipeline from default_library"):
+        SuperLearnerRegressor(["boosting"]).set_params(boosting__n_estimators=3)
