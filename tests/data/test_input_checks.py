@@ -35,6 +35,7 @@ PAIRS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["disk", "tasks", "p2p"])
 @pytest.mark.parametrize("reorder", REORDERINGS)
 def test_inputs_that_are_shuffled_apart_are_refused(reorder, method, request):

@@ -322,6 +322,7 @@ def read_on(address, seed):
     return regression(30, seed=seed)[0]
 
 
+@pytest.mark.slow
 def test_the_inputs_annotations_reach_the_cluster(cluster):
     for address in cluster.nthreads():
         with dask.annotate(workers=[address]):

@@ -76,6 +76,7 @@ def test_a_limit_too_short_for_any_learner():
     until(is_idle)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("subsets", [3, Regions(2), "supervised"], ids=str)
 def test_an_ample_limit_changes_nothing(kind, subsets):

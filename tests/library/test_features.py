@@ -142,6 +142,7 @@ def test_the_builder_takes_whole_numbers_and_refuses_raw_text():
         FeatureBuilder().fit(X, X["a"])
 
 
+@pytest.mark.slow
 def test_no_skill_on_noise():
     X, y = table(1200), np.random.default_rng(2).normal(size=1200)
     model = SuperLearnerRegressor(

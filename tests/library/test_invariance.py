@@ -58,6 +58,7 @@ def labels(values):
     return st.lists(values, min_size=2, max_size=3, unique=True).map(sorted)
 
 
+@pytest.mark.slow
 @SIZES
 @few
 @given(labels(st.integers(-5, 10**9)) | labels(st.text("abc 1", min_size=1)))
@@ -78,6 +79,7 @@ def test_unit_of_weights(size, power, k):
     assert_allclose(outputs(model), expected(size, k, weighted=True), atol=1e-6)
 
 
+@pytest.mark.slow
 @SIZES
 @few
 @given(st.floats(-1e4, 1e4), st.floats(-9, 9))

@@ -20,6 +20,7 @@ from tests.support import ESTIMATORS, Job, classification, output, regression
 REGRESSORS = pytest.mark.parametrize("kind", [SubsembleRegressor, SuperLearnerRegressor])
 
 
+@pytest.mark.slow
 @REGRESSORS
 @pytest.mark.parametrize("n", [1000, 4500])
 def test_a_product_of_two_features(kind, n):
@@ -75,6 +76,7 @@ def test_counts_are_never_predicted_below_zero(kind):
     assert model.score(X[600:], y[600:]) > 0.4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", [SubsembleClassifier, SuperLearnerClassifier])
 def test_no_signal_gives_the_base_rate(kind, seed):

@@ -315,6 +315,7 @@ def test_categories_dates_and_gaps_are_cut_and_shown_as_text():
         plot_regions(model, "other")
 
 
+@pytest.mark.slow
 def test_the_built_in_library_cuts_written_columns_as_clean_ones():
     table, y = raw_table(1500)
     clean = table.drop(columns="tags")
