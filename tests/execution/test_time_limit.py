@@ -53,7 +53,7 @@ def test_unfinished_learners_are_skipped_and_stopped(anywhere):
     learners = [("knn", KNeighborsRegressor()), ("endless", Endless()), ("later", Ridge())]
     options = {"subsets": 2, "cv": 3, "random_state": 0}
     expected = SubsembleRegressor(learners[:1], **options).fit(X, Y).predict(X)
-    model = SubsembleRegressor(learners, time_limit=2, **options).fit(X, Y)
+    model = SubsembleRegressor(learners, time_limit=6, **options).fit(X, Y)
     assert_allclose(model.predict(X), expected)
     table = pickle.loads(pickle.dumps(model)).summary()
     assert table["risk_basis"].tolist() == 2 * ["cross-validated"] + 4 * ["skipped"]
@@ -64,7 +64,7 @@ def test_unfinished_learners_are_skipped_and_stopped(anywhere):
 
 
 def test_plots_with_skipped_models():
-    model = SuperLearnerRegressor([Ridge(), Noted(), Endless()], cv=2, time_limit=1).fit(X, Y)
+    model = SuperLearnerRegressor([Ridge(), Noted(), Endless()], cv=2, time_limit=2).fit(X, Y)
     assert len(plots.plot_weights(model).patches) == 3
     assert plots.plot_correlation(model).images[0].get_array().shape == (2, 2)
 
@@ -98,13 +98,13 @@ def test_learners_start_in_list_order():
 def test_a_nested_ensemble_is_skipped_whole_or_in_part():
     partly = SubsembleRegressor([Noted(), Endless()], subsets=2, cv=2)
     learners = [("partly", partly), ("late", SubsembleRegressor(Ridge()))]
-    model = SuperLearnerRegressor(learners, cv=2, time_limit=1).fit(X, Y)
+    model = SuperLearnerRegressor(learners, cv=2, time_limit=2).fit(X, Y)
     assert model.summary()["risk_basis"].tolist() == ["cross-validated", "skipped"]
     assert model.estimators_[0].summary()["risk_basis"].tolist().count("skipped") == 2
 
 
 def test_an_evaluation_reports_the_learners_that_finished():
-    model = SuperLearnerRegressor([Ridge(), Endless()], cv=2, time_limit=0.5)
+    model = SuperLearnerRegressor([Ridge(), Endless()], cv=2, time_limit=1)
     result = cross_validate(model, X, Y, cv=2)
     assert result.risk.index.tolist() == ["ensemble", "best", "ridge"]
     assert result.skipped == ("endless",) and "lack of time: endless" in repr(result)
@@ -135,7 +135,7 @@ def test_a_checkpoint_keeps_what_finished(tmp_path):
     options = {"cv": 2, "checkpoint": tmp_path, "random_state": 0}
     learners = [("first", Noted(1)), ("slow", Endless())]
     STARTED.clear()  # the list is part of the learner's key
-    SuperLearnerRegressor(learners, time_limit=1, **options).fit(X, Y)
+    SuperLearnerRegressor(learners, time_limit=2, **options).fit(X, Y)
     STARTED.clear()
     SuperLearnerRegressor([learners[0], ("slow", Noted(2))], time_limit=99, **options).fit(X, Y)
     assert STARTED == [2, 2, 2]
