@@ -8,18 +8,16 @@ with all its default models. Without it, the comparison is with the figures in s
 """
 
 import argparse
-import multiprocessing
 import subprocess
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measure import local_cluster, machine
+from measure import in_fresh_process, local_cluster, machine
 from scipy.stats import gmean
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
@@ -57,11 +55,6 @@ def ours(folder, name, task, time_limit, on_cluster=False):
         output = model.predict(test) if task == "regression" else model.predict_proba(test)
         seconds = fitted - start, time.perf_counter() - fitted
     return ERRORS[task](test["target"], output), *seconds
-
-
-def in_fresh_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
 
 
 def autogluon(python, folder, name, task):

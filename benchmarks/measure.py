@@ -1,10 +1,12 @@
 """Time a call, and watch the memory of this process and its children meanwhile."""
 
 import contextlib
+import multiprocessing
 import os
 import platform
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 
 import psutil
@@ -36,6 +38,12 @@ def measure(function, interval=0.05):
         done.set()
         watcher.join()
     return result, seconds, max(*peak, resident())
+
+
+def in_fresh_process(function, *arguments):
+    """The result of a call that has to do its own imports, and has its memory to itself."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def machine() -> str:

@@ -8,8 +8,6 @@ in a fresh process, and adds a line to WORK_FOLDER/results.jsonl, which plot_out
 
 import argparse
 import json
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 from itertools import product
@@ -20,7 +18,7 @@ import numpy as np
 import pandas as pd
 import peers
 import rivals
-from measure import local_cluster, machine, measure
+from measure import in_fresh_process, local_cluster, machine, measure
 from sklearn.metrics import log_loss, mean_squared_error
 
 from dasksemble import Regions, SubsembleClassifier, SubsembleRegressor
@@ -110,11 +108,6 @@ def run(study, tool, rate):
     return {"error": error, "seconds": seconds, "gigabytes": peak / 1e9}
 
 
-def in_fresh_process(*arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(run, *arguments).result()
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", type=Path)
@@ -129,7 +122,7 @@ if __name__ == "__main__":
         write(options.suite, study.folder)
         for rate in [None] if tool.endswith("library") else options.rates:
             result = {"data": name, "tool": tool, "rate": rate} | in_fresh_process(
-                study, tool, rate
+                run, study, tool, rate
             )
             print(result, flush=True)
             with open(options.work / "results.jsonl", "a") as file:

@@ -46,7 +46,6 @@ class _PilotedBoosting(BaseEstimator):
     learning_rate: float = 0.1
     num_leaves: int = 31
     min_child_samples: int = 10
-    colsample_bynode: float = 1.0
     colsample_bytree: float = 1.0
     reg_lambda: float = 1.0
     max_bin: int = 255

@@ -22,11 +22,7 @@ from dasksemble.encoding import TableEncoder
 
 
 def choose_learners(
-    ensemble: Ensemble,
-    census: Census,
-    subset_rows: float,
-    readings: Mapping[Hashable, Reading],
-    has_time_limit: bool,
+    ensemble: Ensemble, census: Census, subset_rows: float, readings: Mapping[Hashable, Reading]
 ) -> list[NamedEstimator]:
     """The listed learners, or else the library. Built-in ones are sized for the subsets."""
     problem = Problem(
@@ -39,7 +35,7 @@ def choose_learners(
     )
     learners = _named_learners(ensemble, problem)
     if ensemble.estimators is None:
-        learners = library_for(problem, deep=has_time_limit)
+        learners = library_for(problem, deep=ensemble.time_limit is not None)
     for name, learner in learners:
         check_can_fit(name, learner, census.outcome, census.is_weighted)
     return [(name, _with_readings(_without_fit(learner), readings)) for name, learner in learners]

@@ -75,9 +75,7 @@ def plan_ensemble(
     layout = strategies.subsets.layout(labels, nesting)
     sizes = [subset.n_rows for subset in smallest_parts(layout.subsets)]
     rows_per_subset = np.median(sizes) * nesting.table_share
-    learners = choose_learners(
-        ensemble, census, rows_per_subset, facts.readings, ensemble.time_limit is not None
-    )
+    learners = choose_learners(ensemble, census, rows_per_subset, facts.readings)
     pairs = assign_subsets(ensemble, learners, layout.subsets)
     check_can_stack(ensemble.final_estimator, census.outcome, len(pairs), census.is_weighted)
 
