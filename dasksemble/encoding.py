@@ -1,6 +1,7 @@
 """Turn a raw table into numbers, for the built-in library."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Self, cast
 
 import numpy as np
@@ -14,18 +15,18 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from dasksemble._core.arrays import as_matrix
+from dasksemble._core.building.table import EncodedTable
 from dasksemble._core.columns import features
 from dasksemble._core.columns.kinds import FEW_LEVELS, decide
+from dasksemble._core.columns.raw_table import RawTable
 from dasksemble._core.columns.reading import (
     Reading,
     read_dates,
     read_durations,
-    read_levels,
-    read_numbers,
 )
 from dasksemble._core.columns.survey import survey
 from dasksemble._core.schema import as_features
-from dasksemble._core.stored import Stored, upgraded_encoder
+from dasksemble._core.stored import Stored, upgraded_encoder, with_dicts, with_pairs
 from dasksemble._core.types import Features
 from dasksemble._core.units import unit_weights, with_weight
 
@@ -36,8 +37,7 @@ _COMMON_WORDS = 64
 _SPARSE_LIMIT = 1.25
 _MOST_WORDS = 50_000
 _TFIDF_SCALE = 3  # rows of length 1 would suffer too much from the penalty that suits the rest
-
-type _Table = pd.DataFrame | np.ndarray
+_BY_COLUMN = ("readings", "readings_", "kinds_", "levels_", "words_", "vectorizers_")
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
@@ -92,14 +92,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
         self.readings_ = dict(self.readings or decide([survey(X)]))
         self.kinds_ = {name: reading["kind"] for name, reading in self.readings_.items()}
-        X = self._conform(X)
-        for name, column in self._columns(X, "category", "text"):
+        table = RawTable(self._conform(X))
+        for name, column in self._columns(table, "category", "text"):
             self.levels_[name] = features.common_levels(name, column)
-        for name, column in self._columns(X, "text"):
+        for name, column in self._columns(table, "text"):
             n_words = _MOST_WORDS if self.output == "frame" else _COMMON_WORDS
             self.words_[name] = features.vocabulary(features.documents(name, column), n_words)
         if self.output == "dense" and self.readings_:
-            self._fit_dense(self._numbers(X), self._codes(X))
+            self._fit_dense(self._numbers(table), self._codes(table))
         return self
 
     def _fit_dense(self, numbers: np.ndarray, codes: list[np.ndarray]) -> None:
@@ -119,12 +119,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             first = 1 if len(levels) <= 2 and column.min() == 0 else 0
             self.indicators_.append(np.arange(first, min(len(levels), FEW_LEVELS)))
 
-    def _conform(self, X: Features) -> _Table:
+    def _conform(self, X: Features) -> pd.DataFrame | np.ndarray:
         """X with the training columns in their order: by name if it has them, else by position."""
         names = list(self.readings_)
         if hasattr(X, "columns"):
             X = cast(pd.DataFrame, as_features(X))  # it may be a Polars frame
-            if list(X.columns) == names:
+            if X.columns.tolist() == names:
                 return X
             absent = [name for name in names if name not in X.columns]
             if not absent:
@@ -138,53 +138,53 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             raise ValueError(f"X has the shape {X.shape}, but needs {len(names)} columns.")
         return X
 
-    def _columns(self, X: _Table, *kinds: str) -> Iterator[tuple[Hashable, pd.Series]]:
-        """The name and values of each column of these kinds."""
-        for position, (name, kind) in enumerate(self.kinds_.items()):
-            if kind not in kinds:
-                continue
-            if isinstance(X, pd.DataFrame):
-                yield name, X.iloc[:, position]
-            else:
-                yield name, pd.Series(X[:, position])
+    def _positions(self, *kinds: str) -> list[tuple[int, Hashable]]:
+        """The position and name of each column of these kinds."""
+        return [(at, name) for at, (name, kind) in enumerate(self.kinds_.items()) if kind in kinds]
 
-    def _numbers(self, X: _Table) -> np.ndarray:
+    def _columns(self, table: RawTable, *kinds: str) -> Iterator[tuple[Hashable, pd.Series]]:
+        """The name and values of each column of these kinds."""
+        return ((name, table.column(at)) for at, name in self._positions(*kinds))
+
+    def _numbers(self, table: RawTable) -> np.ndarray:
         """All that is not a category, with NaN for what is missing."""
         has_only_plain_numbers = all(
             reading["kind"] == "number" and not reading.get("unit")
             for reading in self.readings_.values()
         )
-        matrix = as_matrix(X) if has_only_plain_numbers else None
+        matrix = as_matrix(table.X) if has_only_plain_numbers else None
         if matrix is None:
-            parts = []
-            for name, column in self._columns(X, "number", "date", "duration", "text"):
-                parts += self._numbers_of(name, column)
-            matrix = np.column_stack(parts or [np.zeros(len(X))])  # a learner needs some feature
+            parts: list[np.ndarray] = []
+            for position, name in self._positions("number", "date", "duration", "text"):
+                parts += self._numbers_of(table, position, name)
+            # A learner needs some feature.
+            matrix = np.array(parts or [np.zeros(len(table.X))], np.float64).T
         return np.where(np.isfinite(matrix), matrix, np.nan).astype(float, copy=False)
 
-    def _numbers_of(self, name: Hashable, column: pd.Series) -> list[np.ndarray]:
+    def _numbers_of(self, table: RawTable, position: int, name: Hashable) -> Sequence[np.ndarray]:
         reading = self.readings_[name]
         if reading["kind"] == "number":
-            return [read_numbers(name, column, reading)]
+            return [table.numbers(position, name, reading)]
+        column = table.column(position)
         if reading["kind"] == "duration":
             return [read_durations(name, column)]
         if reading["kind"] == "date":
             return features.date_parts(read_dates(name, column, reading))
         words = self.words_[name][:_COMMON_WORDS]
-        return [_word_indicators(name, column, words).toarray()] if words else []
+        return list(_word_indicators(name, column, words).toarray().T) if words else []
 
-    def _word_numbers(self, X: _Table) -> Iterator[pd.Series]:
+    def _word_numbers(self, table: RawTable) -> Iterator[list[np.ndarray]]:
         """For each text, a column in which each row holds an array."""
-        for name, column in self._columns(X, "text"):
+        for name, column in self._columns(table, "text"):
             if self.words_[name]:
                 found = _word_indicators(name, column, self.words_[name])
-                yield pd.Series(np.split(found.indices, found.indptr[1:-1]), dtype=object)
+                yield np.split(found.indices, found.indptr[1:-1])
 
-    def _codes(self, X: _Table) -> list[np.ndarray]:
+    def _codes(self, table: RawTable) -> list[np.ndarray]:
         """For each column that has levels, each row's position among them, or -1."""
         return [
-            read_levels(name, column, self.levels_[name])
-            for name, column in self._columns(X, "category", "text")
+            table.levels(position, name, self.levels_[name])
+            for position, name in self._positions("category", "text")
         ]
 
     def transform(self, X: Features) -> Features:
@@ -192,8 +192,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         if not self.readings_:  # it was fitted on a sparse matrix
             return sparse.csr_matrix(X, dtype=float, copy=True)
-        X = self._conform(X)
-        numbers, codes = self._numbers(X), self._codes(X)
+        numbers, codes, documents = self._encoded(X)
         if self.output == "dense":
             return self._dense(X, numbers, codes)
         if self.output == "codes" or not codes:
@@ -202,11 +201,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             pd.Categorical.from_codes(column, categories=range(max(len(levels), 1)))
             for column, levels in zip(codes, self.levels_.values(), strict=True)
         ]
-        texts = self._word_numbers(X) if self.output == "frame" else ()
+        texts = [pd.Series(each, dtype=object) for each in documents]
         columns = [*numbers.T, *categoricals, *texts]
         return pd.DataFrame({f"x{i}": column for i, column in enumerate(columns)})
 
-    def _dense(self, X: _Table, numbers: np.ndarray, codes: list[np.ndarray]) -> Features:
+    def _encoded(self, X: Features) -> EncodedTable:
+        """The parts of the output, before they are joined."""
+        table = RawTable(self._conform(X))
+        texts = list(self._word_numbers(table)) if self.output == "frame" else []
+        return EncodedTable(self._numbers(table), self._codes(table), texts)
+
+    def _dense(self, X: Features, numbers: np.ndarray, codes: list[np.ndarray]) -> Features:
         is_missing = np.isnan(numbers)
         scaled = (np.clip(numbers, self.low_, self.high_) - self.median_) / self.scale_
         scaled[is_missing] = 0
@@ -222,8 +227,19 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         inputs.allow_nan = inputs.sparse = inputs.string = inputs.categorical = True
         return tags
 
+    def __getstate__(self) -> Stored:
+        state = _with_levels_as(np.asarray, super().__getstate__())
+        return with_pairs(state, *_BY_COLUMN)
+
     def __setstate__(self, state: Stored) -> None:
+        state = _with_levels_as(partial(pd.Index, dtype=object), with_dicts(state, *_BY_COLUMN))
         super().__setstate__(upgraded_encoder(state))
+
+
+def _with_levels_as(convert: Callable[[ArrayLike], ArrayLike], state: Stored) -> Stored:
+    if "levels_" not in state:  # it was not fitted
+        return state
+    return state | {"levels_": {name: convert(each) for name, each in state["levels_"].items()}}
 
 
 def _word_indicators(name: Hashable, column: pd.Series, words: list[str]) -> sparse.csr_matrix:
@@ -252,14 +268,14 @@ class SparseTableEncoder(TableEncoder):
         self.vectorizers_: dict[Hashable, TfidfVectorizer] = {}
         return super().fit(X, y)
 
-    def _dense(self, X: _Table, numbers: np.ndarray, codes: list[np.ndarray]) -> Features:
+    def _dense(self, X: Features, numbers: np.ndarray, codes: list[np.ndarray]) -> Features:
         dense = super()._dense(X, numbers, codes)
         columns = [*numbers.T, *map(features.with_nan, codes)]
         wide = []
         for position, levels in self.coded_values_.items():
             level_of_row = pd.Index(levels).get_indexer(columns[position])
             wide.append(features.one_hot(level_of_row, len(levels)))
-        for name, column in self._columns(X, "text"):
+        for name, column in self._columns(RawTable(self._conform(X)), "text"):
             if name in self.vectorizers_:
                 tfidf = self.vectorizers_[name].transform(features.documents(name, column))
                 wide.append(_TFIDF_SCALE * tfidf)

@@ -1,6 +1,6 @@
 """Choose from the output of `FeatureBuilder` what one model is to see."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from dasksemble._core.columns.features import one_hot, plausible_range
+from dasksemble._core.arrays import starts
+from dasksemble._core.columns.features import plausible_range
 from dasksemble._core.columns.kinds import FEW_LEVELS
 from dasksemble._core.types import Features
 
@@ -51,7 +52,11 @@ class FeatureSets(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
 
     def transform(self, X: pd.DataFrame) -> np.ndarray:
         """A matrix in single precision."""
-        return X.to_numpy()[:, self.positions_]
+        return self._of_matrix()(X.to_numpy())
+
+    def _of_matrix(self) -> Callable[[np.ndarray], np.ndarray]:
+        """`transform` as a function of the frame's values, for many calls."""
+        return lambda matrix: matrix[:, self.positions_]
 
 
 class SmoothFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -95,7 +100,7 @@ class SmoothFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
         self.gaps_ = numbers[np.isnan(matrix[:, numbers]).any(axis=0)]
         self._fit_ramps(_sample(matrix), relevant)
         self._fit_levels(matrix, _columns_of(X, [] if self.levels == "none" else ["code"]))
-        self.centre_ = self._dense(_sample(matrix)).mean(axis=0)
+        self.centre_ = self._dense_of_matrix()(_sample(matrix)).mean(axis=0)
         return self
 
     def _fit_ramps(self, sample: np.ndarray, relevant: np.ndarray) -> None:
@@ -122,26 +127,55 @@ class SmoothFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None
             self.positions_
         )
 
-    def _dense(self, matrix: np.ndarray) -> np.ndarray:
-        kept = np.clip(matrix[:, self.positions_], self.low_, self.high_)
-        parts = [(kept - self.mean_) / self.scale_, np.isnan(matrix[:, self.gaps_])]
-        for at, knots in self.knots_.items():
-            parts.append(np.clip((matrix[:, [at]] - knots[:-1]) / np.diff(knots), 0, 1))
-        if not self.is_sparse_:
-            parts += [matrix[:, [at]] == np.arange(n) for at, n in self.n_levels_.items()]
-        dense = np.concatenate(parts, axis=1, dtype=float)
-        dense[np.isnan(dense)] = 0
-        return dense
+    def _dense_of_matrix(self) -> Callable[[np.ndarray], np.ndarray]:
+        """The dense features, before they are centred."""
+        knots = list(self.knots_.values())
+        ramp_columns = np.repeat(np.fromiter(self.knots_, int), [len(each) - 1 for each in knots])
+        ramp_starts = np.array([start for each in knots for start in each[:-1]])
+        ramp_widths = np.array([width for each in knots for width in np.diff(each)])
+        n_levels = {} if self.is_sparse_ else self.n_levels_
+        level_columns = np.repeat(np.fromiter(n_levels, int), list(n_levels.values()))
+        levels = np.array([level for n in n_levels.values() for level in range(n)], np.float32)
+
+        def dense_features(matrix: np.ndarray) -> np.ndarray:
+            kept = matrix[:, self.positions_].clip(self.low_, self.high_)
+            parts = [
+                (kept - self.mean_) / self.scale_,
+                np.isnan(matrix[:, self.gaps_]),
+                ((matrix[:, ramp_columns] - ramp_starts) / ramp_widths).clip(0, 1),
+                matrix[:, level_columns] == levels,
+            ]
+            dense = np.concatenate(parts, axis=1, dtype=float)
+            dense[np.isnan(dense)] = 0
+            return dense
+
+        return dense_features
 
     def transform(self, X: pd.DataFrame) -> Features:
         """A dense matrix, or with all levels perhaps a sparse one."""
-        matrix = X.to_numpy()
-        dense = self._dense(matrix)
+        return self._of_matrix()(X.to_numpy())
+
+    def _of_matrix(self) -> Callable[[np.ndarray], Features]:
+        """`transform` as a function of the frame's values, for many calls."""
+        dense_features = self._dense_of_matrix()
+        return lambda matrix: self._completed(dense_features(matrix), matrix)
+
+    def _completed(self, dense: np.ndarray, matrix: np.ndarray) -> Features:
         dense -= self.centre_
         if not self.is_sparse_:
             return dense
-        indicators = [
-            one_hot(np.where(matrix[:, at] < n, matrix[:, at], -1).astype(int), n)
-            for at, n in self.n_levels_.items()
-        ]
-        return sparse.hstack([sparse.csr_matrix(dense), *indicators], format="csr")
+        # Each row first gets one entry for each category, which is 0 if its level has no indicator.
+        sizes = np.array(list(self.n_levels_.values()))
+        codes = matrix[:, list(self.n_levels_)]
+        has_indicator = codes < sizes
+        n_rows, n_dense = dense.shape
+        values = np.concatenate([dense, has_indicator], axis=1)
+        columns = np.empty(values.shape, np.int32)
+        columns[:, :n_dense] = np.arange(n_dense)
+        columns[:, n_dense:] = n_dense + starts(sizes) + np.where(has_indicator, codes, 0)
+        row_starts = np.arange(n_rows + 1) * values.shape[1]
+        features = sparse.csr_matrix(
+            (values.ravel(), columns.ravel(), row_starts), (n_rows, n_dense + sizes.sum())
+        )
+        features.eliminate_zeros()
+        return features

@@ -10,12 +10,14 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from dasksemble._core.building.amounts import arithmetic, centres_and_scales, scaled
+from dasksemble._core.building.amounts import centres_and_scales, scaled
+from dasksemble._core.building.assembly import Assembly, feature_names
 from dasksemble._core.building.screening import shares_of_gain, standard_curve
-from dasksemble._core.building.table import EncodedTable, by_frequency, pair_keys, positions
-from dasksemble._core.building.targets import Targets, level_means, score_words, word_scores
-from dasksemble._core.columns.features import has_many_repeated_levels, levels_matter, with_nan
+from dasksemble._core.building.table import EncodedTable, by_frequency, pair_keys
+from dasksemble._core.building.targets import Targets, level_means, word_scores
+from dasksemble._core.columns.features import has_many_repeated_levels, levels_matter
 from dasksemble._core.columns.kinds import FEW_LEVELS
+from dasksemble._core.stored import Stored, with_dicts, with_pairs
 from dasksemble._core.types import Features
 
 __all__ = ["FeatureBuilder"]
@@ -115,7 +117,8 @@ class FeatureBuilder(TransformerMixin, BaseEstimator):
         }
         means = self._fit_means(table, codes, targets)
 
-        main = _joined([scaled(table.numbers, self.centre_, self.scale_), *means])
+        numbers = scaled(table.numbers, self.centre_, self.scale_)
+        main = np.concatenate([each.T for each in (numbers, *means)], dtype=np.float32).T
         gain = shares_of_gain(main, targets)
         self._fit_relevant(main, gain)
         crossed_means = self._fit_crosses(table, codes, gain, targets.first(_TARGETS_FOR_PAIRS))
@@ -125,19 +128,31 @@ class FeatureBuilder(TransformerMixin, BaseEstimator):
             *(each for pair in self.pairs_ for each in pair),
         }
         self.levels_ = {position: levels[position] for position in used}
-        return self._frame(table, dict(enumerate(codes)), means, crossed_means)
+
+        n_categories, no_rows = len(self.categories_), np.empty((0, len(main)), np.float32)
+        cross_fitted = {
+            "mean": means[:n_categories],
+            "words": means[n_categories:],
+            "crossed_mean": crossed_means,
+        }
+        (matrix,) = Assembly([self]).completed(
+            table,
+            codes=np.array([codes[at] for at in used], np.intp).reshape(len(used), len(main)),
+            from_y={
+                part: np.concatenate([no_rows, *(each.T for each in blocks)])
+                for part, blocks in cross_fitted.items()
+            },
+        )
+        return self._frame(matrix)
 
     def transform(self, X: Features) -> pd.DataFrame:
         """The features of new rows."""
         check_is_fitted(self)
-        table = EncodedTable.of(X)
-        codes = {at: table.positions_among(levels, at) for at, levels in self.levels_.items()}
-        means = [self.level_means_[at][codes[at]] for at in self.categories_]
-        means += map(score_words, table.texts, self.word_models_, strict=True)
-        crossed_means = [by_value[codes[at]] for at, by_value in self.value_means_.items()]
-        for (first, second), (keys, by_pair) in self.pairs_.items():
-            crossed_means.append(by_pair[positions(keys, pair_keys(codes[first], codes[second]))])
-        return self._frame(table, codes, means, crossed_means)
+        (matrix,) = Assembly([self])(EncodedTable.of(X))
+        return self._frame(matrix)
+
+    def _frame(self, matrix: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(matrix, columns=pd.Index(feature_names(self), dtype=object), copy=False)
 
     def _fit_means(
         self, table: EncodedTable, codes: Sequence[np.ndarray], targets: Targets
@@ -203,32 +218,11 @@ class FeatureBuilder(TransformerMixin, BaseEstimator):
                 means.append(by_row)
         return means
 
-    def _frame(
-        self,
-        table: EncodedTable,
-        codes: dict[int, np.ndarray],
-        means: list[np.ndarray],
-        crossed_means: list[np.ndarray],
-    ) -> pd.DataFrame:
-        numbers = scaled(table.numbers, self.centre_, self.scale_)
-        of_pairs = arithmetic(table.numbers, self.centre_, self.scale_, self.amounts_)
-        main = _joined([numbers, *means])
-        sets = {
-            "number": [numbers],
-            "code": [with_nan(codes[at]) for at in self.categories_],
-            "count": [np.log(counts[codes[at]]) for at, counts in self.counts_.items()],
-            "mean": means[: len(self.categories_)],
-            "words": means[len(self.categories_) :],
-            "cross": [*of_pairs, *crossed_means],
-            "relevant": [np.interp(main[:, at], *curve) for at, curve in self.curves_.items()],
-        }
-        names = [
-            f"{name}_{number}"
-            for name, parts in sets.items()
-            for number in range(sum(map(_width, parts)))
-        ]
-        matrix = _joined([part for parts in sets.values() for part in parts])
-        return pd.DataFrame(matrix, columns=pd.Index(names, dtype=object), copy=False)
+    def __getstate__(self) -> Stored:
+        return with_pairs(super().__getstate__(), "pairs_")
+
+    def __setstate__(self, state: Stored) -> None:
+        super().__setstate__(with_dicts(state, "pairs_"))
 
 
 def _are_codes(values: np.ndarray, codes: np.ndarray, targets: Targets) -> bool:
@@ -239,12 +233,3 @@ def _are_codes(values: np.ndarray, codes: np.ndarray, targets: Targets) -> bool:
     in_order, _ = pd.factorize(values[codes[counts]], sort=True)
     columns = list(targets.first(_TARGETS_FOR_PAIRS).columns[counts].T)
     return has_many_repeated_levels(in_order) and levels_matter(in_order, columns)
-
-
-def _width(part: np.ndarray) -> int:
-    return 1 if part.ndim == 1 else part.shape[1]
-
-
-def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """Columns and matrices side by side, in single precision and column-major order."""
-    return np.concatenate([np.atleast_2d(part.T) for part in parts], dtype=np.float32).T

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import linalg, optimize, special
 from sklearn.base import BaseEstimator, RegressorMixin
 
-from dasksemble._core.arrays import positions_by_code, slices
+from dasksemble._core.arrays import occurring_codes
 from dasksemble._core.most_probable import MostProbableClass
 from dasksemble._core.threads import limit_threads
 from dasksemble._core.units import with_weight
@@ -89,18 +89,20 @@ class _LocalProcess(BaseEstimator):
     def _predict(self, X: ArrayLike) -> np.ndarray:
         points = _used_features(np.asarray(X)) @ self.metric_
         prediction = np.empty((len(points), len(self.means_[0])))
-        by_cell = positions_by_code(nearest(points, self.centres_), len(self.centres_))
-        for cell, rows in enumerate(by_cell):
-            for batch in slices(len(rows), -(-len(rows) // _BATCH_ROWS)):
-                distance = distances(points[rows[batch]], self.points_[self.members_[cell]])
-                deviation = matern(distance, self.smooth) @ self.duals_[cell]
-                prediction[rows[batch]] = self.means_[cell] + deviation
+        for cell, rows in occurring_codes(nearest(points, self.centres_), len(self.centres_)):
+            members = self.points_.take(self.members_[cell], axis=0)
+            for start in range(0, len(rows), _BATCH_ROWS):
+                batch = rows[start : start + _BATCH_ROWS]
+                similarity = matern(distances(points[batch], members), self.smooth)
+                prediction[batch] = self.means_[cell] + similarity @ self.duals_[cell]
         return prediction
 
 
 def _used_features(X: np.ndarray) -> np.ndarray:
     """A missing value counts as the mean, which is 0."""
-    return np.nan_to_num(np.array(X[:, :_MOST_FEATURES], dtype=float, order="C"), copy=False)
+    features = np.array(X[:, :_MOST_FEATURES], dtype=float, order="C")
+    features[np.isnan(features)] = 0
+    return features
 
 
 class LocalProcessRegressor(RegressorMixin, _LocalProcess):
@@ -139,8 +141,9 @@ class LocalProcessClassifier(MostProbableClass, _LocalProcess):
 def _evidence(fitted: np.ndarray) -> np.ndarray:
     """Rows x classes x 2: each fitted indicator, and its logarithm."""
     if fitted.shape[1] == 1:
-        fitted = np.column_stack([1 - fitted, fitted])
-    return np.stack([fitted, np.log(np.maximum(fitted, 0) + _DOUBT)], axis=-1)
+        fitted = np.concatenate([1 - fitted, fitted], axis=1)
+    fitted = fitted[:, :, None]
+    return np.concatenate([fitted, np.log(np.maximum(fitted, 0) + _DOUBT)], axis=2)
 
 
 def _sharpness(evidence: np.ndarray, codes: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -130,7 +130,7 @@ class NetworkClassifier(MostProbableClass, _Network):
         """One column per class."""
         score = self._scores(X)
         if len(self.classes_) == 2:
-            score = np.column_stack([np.zeros(len(score)), score])
+            return special.expit(score * [-1, 1])
         return special.softmax(score, axis=1)
 
 

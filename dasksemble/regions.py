@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from dasksemble._core.arrays import compact, positions_by_code, take
+from dasksemble._core.arrays import compact, occurring_codes, take
 from dasksemble._core.columns.features import date_parts
 from dasksemble._core.columns.reading import (
     Reading,
@@ -186,7 +186,9 @@ class RegionalModel(Composite):
         """Route the rows. `predict_region` gives the predictions of each model of one region."""
         return join_regions(
             self.view.regions_of(X),
-            lambda region, rows: predict_region(region, take(X, rows)),
+            lambda region, rows: predict_region(
+                region, X if len(rows) == len(X) else take(X, rows)
+            ),
             self.n_rows,
             self.fallback,
             self.outcome,
@@ -202,9 +204,7 @@ def join_regions(
 ) -> np.ndarray:
     """One prediction for each row, from those that each region's models make for its own rows."""
     joined = np.empty((len(region_of_row), *outcome.shape))
-    for region, rows in enumerate(positions_by_code(region_of_row, len(n_training_rows))):
-        if not len(rows):
-            continue
+    for region, rows in occurring_codes(region_of_row, len(n_training_rows)):
         if n_training_rows[region] == 0:
             joined[rows] = outcome.without_certainty(fallback[None], n_training_rows.sum())
             continue

@@ -1,6 +1,6 @@
 """Select and join rows, in the same way for arrays, frames and sparse matrices."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -52,7 +52,7 @@ def is_real_dtype(dtype: object) -> bool:
 def as_matrix(X: object) -> np.ndarray | None:
     """X as a dense matrix of real numbers, or None if it is anything else."""
     if isinstance(X, pd.DataFrame):
-        dtypes = set(X.dtypes)
+        dtypes = set(X.dtypes.tolist())
         if all(map(is_real_dtype, dtypes)):
             return X.to_numpy(np.result_type(*dtypes))
     elif isinstance(X, np.ndarray) and X.ndim == 2 and is_real_dtype(X.dtype):
@@ -83,6 +83,16 @@ def positions_by_code(codes: np.ndarray, n_codes: int) -> list[np.ndarray]:
     return np.split(order, ends[:-1])
 
 
+def occurring_codes(codes: np.ndarray, n_codes: int) -> Iterator[tuple[int, np.ndarray]]:
+    """As `positions_by_code`, but only each code that occurs, with its positions."""
+    order = np.argsort(compact(codes, n_codes), kind="stable")
+    counts = np.bincount(codes)
+    start = 0
+    for code in counts.nonzero()[0].tolist():
+        yield code, order[start : start + counts[code]]
+        start += counts[code]
+
+
 def starts(counts: np.ndarray) -> np.ndarray:
     """Where each run begins, if runs of these lengths follow each other."""
     return np.cumsum(counts) - counts
@@ -90,6 +100,8 @@ def starts(counts: np.ndarray) -> np.ndarray:
 
 def slices(n_rows: int, n_slices: int) -> list[slice]:
     """Cut rows into runs of nearly equal length."""
+    if n_slices == 1:
+        return [slice(0, n_rows)]
     edges = np.linspace(0, n_rows, n_slices + 1).astype(int)
     return [slice(start, stop) for start, stop in pairwise(edges)]
 

@@ -160,7 +160,7 @@ class LogisticLoss(LogLoss):
         return -np.log(np.maximum(of_true_class, self.trim))
 
     def link(self, prediction: np.ndarray) -> np.ndarray:
-        p = np.clip(prediction, self.trim, 1 - self.trim)
+        p = prediction.clip(self.trim, 1 - self.trim)
         return np.log(p / (1 - p))
 
     def inverse_link(self, score: np.ndarray) -> np.ndarray:

@@ -486,8 +486,9 @@ class TwoClasses(Classes):
 
     def from_output(self, output: np.ndarray, class_codes: np.ndarray | None) -> np.ndarray:
         output = _one_column_per_class(output, class_codes)
-        # For a model that never met the second class, this is a sum over no column.
-        return output[:, class_codes == 1].sum(axis=1, dtype=float)
+        assert class_codes is not None
+        has_met_second = class_codes[-1] == 1
+        return output[:, -1].astype(float) if has_met_second else np.zeros(len(output))
 
     def as_output(self, prediction: np.ndarray) -> np.ndarray:
         return np.column_stack([1 - prediction, prediction])

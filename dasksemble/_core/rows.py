@@ -37,6 +37,11 @@ class DeferredRows:
         return np.asarray, (self.copy(),)
 
 
+def materialised(X: Features | DeferredRows) -> Features:
+    """Deferred rows as a copy, and any others as they are."""
+    return X.copy() if isinstance(X, DeferredRows) else X
+
+
 @dataclass
 class Rows:
     """Features, and columns that are aligned with them.
@@ -114,7 +119,7 @@ class Rows:
 
     def materialised(self) -> Rows:
         """The same rows, with any deferred features copied."""
-        return self.with_features(self.X.copy()) if isinstance(self.X, DeferredRows) else self
+        return self.with_features(materialised(self.X))
 
     @staticmethod
     def concat(pieces: Sequence[Rows]) -> Rows:

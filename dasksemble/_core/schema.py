@@ -178,7 +178,7 @@ class Schema:
     def check(self, X: Features | LazyCollection, owner: str) -> None:
         """Refuse an X, lazy or not, that lacks the features."""
         if self.names is not None and has_columns(X):
-            present = set(X.columns)
+            present = set(X.columns.tolist())
             missing = [name for name in self.names if name not in present]
             if missing:
                 raise ValueError(
@@ -209,12 +209,15 @@ class Schema:
             X = X.to_numpy()
         return sparse.csr_matrix(X) if self.is_sparse and not sparse.issparse(X) else X
 
+    def select(self, X: pd.DataFrame) -> pd.DataFrame:
+        """The training columns, in their order."""
+        return X if X.columns.tolist() == self.names else X[self.names]
+
     def _conformed_frame(self, X: Features, names: list[Hashable]) -> pd.DataFrame:
         frame = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X, columns=names).infer_objects()
-        if list(frame.columns) != names:
-            frame = frame[names]
+        frame = self.select(frame)
         changed = {}
-        for name, dtype in zip(names, frame.dtypes, strict=True):
+        for name, dtype in zip(names, frame.dtypes.tolist(), strict=True):
             wanted = self.categories.get(name)
             if wanted is None:
                 if _is_na_string(dtype):

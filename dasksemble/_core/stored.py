@@ -1,20 +1,25 @@
 """The format of pickled ensembles, and the upgrade from each earlier one.
 
 A pickle holds the ensemble's parameters, and under ``_fitted`` its `FittedState` as dicts, lists
-and arrays around the fitted estimators. So it names no private class. To change what is stored,
+and arrays around the fitted estimators. So it names no private class. skops stores the same, but
+takes no pandas object, and only strings and numbers as a dict's keys. To change what is stored,
 raise `PICKLE_FORMAT`, add an upgrade, and add fixtures with ``tests/stored_examples.py``.
 """
 
+import io
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import outcome_from_dict
 from dasksemble._core.schema import Schema
 from dasksemble._core.state import BlockCounts, FittedState, LevelOne, ModelRecord, SkippedModel
 
-PICKLE_FORMAT = 5
+PICKLE_FORMAT = 6
 
 # What ``__getstate__`` returns, or a part of it.
 type Stored = dict[str, Any]
@@ -32,22 +37,28 @@ FITTED_ATTRIBUTES = (
     "level_one_",
     "n_features_in_",
     "n_subsets_",
+    "named_estimators_",
     "weights_",
 )
+
+
+# A column's name may be a tuple, so these are stored as pairs.
+_BY_COLUMN = ("column_kinds", "column_notes")
 
 
 def to_stored(state: FittedState) -> Stored:
     level_one = vars(state.level_one) | {
         "outcome": dict(vars(state.outcome)),
-        "models": [dict(vars(model)) for model in state.level_one.models],
+        "models": [_with_plain_label(vars(model)) for model in state.level_one.models],
     }
-    return vars(state) | {
+    labels = list(map(_plain_label, state.blocks.subset_labels))
+    return with_pairs(vars(state), *_BY_COLUMN) | {
         "format": PICKLE_FORMAT,
-        "schema": dict(vars(state.schema)),
+        "schema": _stored_schema(state.schema),
         "level_one": level_one,
         "metalearner": state.metalearner._asdict(),
-        "blocks": state.blocks._asdict(),
-        "skipped": [model._asdict() for model in state.skipped],
+        "blocks": state.blocks._asdict() | {"subset_labels": labels},
+        "skipped": [_with_plain_label(model._asdict()) for model in state.skipped],
     }
 
 
@@ -56,8 +67,8 @@ def from_stored(stored: Stored) -> FittedState:
         "outcome": outcome_from_dict(stored["level_one"]["outcome"]),
         "models": [ModelRecord(**model) for model in stored["level_one"]["models"]],
     }
-    fields: Stored = stored | {
-        "schema": Schema(**stored["schema"]),
+    fields: Stored = with_dicts(stored, *_BY_COLUMN) | {
+        "schema": _loaded_schema(stored["schema"]),
         "level_one": LevelOne(**level_one),
         "metalearner": Model(**stored["metalearner"]),
         "blocks": BlockCounts(**stored["blocks"]),
@@ -67,12 +78,69 @@ def from_stored(stored: Stored) -> FittedState:
     return FittedState(**fields)
 
 
+def with_pairs(attributes: Stored, *names: str) -> Stored:
+    """The attributes, with each of these dicts that is there as a list of pairs."""
+    present = [name for name in names if attributes.get(name) is not None]
+    return attributes | {name: list(attributes[name].items()) for name in present}
+
+
+def with_dicts(attributes: Stored, *names: str) -> Stored:
+    """The reverse of `with_pairs`. It also takes dicts, as in formats up to 5."""
+    present = [name for name in names if attributes.get(name) is not None]
+    return attributes | {name: dict(attributes[name]) for name in present}
+
+
+def _plain_label(label: Hashable) -> Hashable:
+    return label.to_pydatetime(warn=False) if isinstance(label, pd.Timestamp) else label
+
+
+def _with_plain_label(model: Stored) -> Stored:
+    return model | {"subset_label": _plain_label(model["subset_label"])}
+
+
+def _stored_schema(schema: Schema) -> Stored:
+    categories = [
+        (name, _stored_levels(dtype.categories), dtype.ordered)
+        for name, dtype in schema.categories.items()
+    ]
+    return with_pairs(vars(schema), "families") | {"categories": categories}
+
+
+def _loaded_schema(stored: Stored) -> Schema:
+    categories = {
+        name: pd.CategoricalDtype(_loaded_levels(levels), ordered)
+        for name, levels, ordered in stored["categories"]
+    }
+    return replace(Schema(**with_dicts(stored, "families")), categories=categories)
+
+
+def _stored_levels(levels: pd.Index) -> np.ndarray | bytes:
+    """Those of a dtype that NumPy lacks, such as text or intervals, are in Arrow's format."""
+    if isinstance(levels.dtype, np.dtype):
+        return levels.to_numpy()
+    file = io.BytesIO()
+    pd.DataFrame({"levels": levels}).to_feather(file, compression="uncompressed")
+    return file.getvalue()
+
+
+def _loaded_levels(stored: np.ndarray | bytes) -> pd.Index:
+    if isinstance(stored, np.ndarray):
+        return pd.Index(stored, dtype=stored.dtype)
+    return pd.Index(pd.read_feather(io.BytesIO(stored), use_threads=False)["levels"].array)
+
+
 def upgraded_ensemble(attributes: Stored) -> Stored:
     """The attributes of a pickled, fitted ensemble in today's format."""
     found = attributes["_fitted"]["format"]
     if found > PICKLE_FORMAT:
         raise ValueError("This ensemble was saved by a later dasksemble. Upgrade to load it.")
-    upgrades = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3, 4: _from_format_4}
+    upgrades = {
+        1: _from_format_1,
+        2: _from_format_2,
+        3: _from_format_3,
+        4: _from_format_4,
+        5: _from_format_5,
+    }
     for number in range(found, PICKLE_FORMAT):
         attributes = upgrades[number](attributes)
     return attributes
@@ -150,6 +218,12 @@ def _from_format_3(attributes: Stored) -> Stored:
 def _from_format_4(attributes: Stored) -> Stored:
     """Regressors had no loss but squared error, which is what an outcome with none has."""
     return attributes
+
+
+def _from_format_5(attributes: Stored) -> Stored:
+    """Up to format 5, the schema held pandas' dtypes."""
+    fitted = attributes["_fitted"]
+    return attributes | {"_fitted": fitted | {"schema": _stored_schema(Schema(**fitted["schema"]))}}
 
 
 # These can be pickled on their own, and then carry no format number.

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import chain
 from typing import Any, NamedTuple, TypeGuard
 
 from sklearn.base import clone
@@ -22,13 +22,13 @@ from sklearn.pipeline import Pipeline
 from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.types import Estimator, Features, loaded_types
+from dasksemble.averaging import FoldMean
 from dasksemble.encoding import TableEncoder
-from dasksemble.features import FeatureBuilder
+from dasksemble.regions import RegionalModel
 from dasksemble.scaling import Scaled
 
 FORESTS = (RandomForestRegressor, RandomForestClassifier, ExtraTreesRegressor, ExtraTreesClassifier)
 STACKS = (StackingRegressor, StackingClassifier)
-_ENCODERS = (TableEncoder, FeatureBuilder)
 _SHAPE_CONSTRAINTS = (
     *("monotonic_cst", "monotone_constraints", "monotone_constraint", "mc"),
     *("interaction_cst", "interaction_constraints"),
@@ -105,6 +105,15 @@ def table_encoder_of(estimator: Estimator) -> TableEncoder | None:
     return estimator if isinstance(estimator, TableEncoder) else None
 
 
+def reads_raw_columns(model: Estimator) -> bool:
+    """Whether this fitted model sees X only through a `TableEncoder`, which takes any dtype."""
+    if isinstance(model, FoldMean):
+        return all(map(reads_raw_columns, model.estimators))
+    if isinstance(model, RegionalModel):
+        return all(map(reads_raw_columns, chain.from_iterable(model.estimators)))
+    return table_encoder_of(model) is not None
+
+
 def is_frozen(estimator: Estimator) -> bool:
     return isinstance(last_step(estimator), FrozenEstimator)
 
@@ -130,13 +139,6 @@ def n_blind_steps(learner: Estimator) -> int:
     """The first steps of a built-in learner that never look at y, so that folds can share them."""
     is_candidate = isinstance(learner, Pipeline) and is_built_in(learner)
     return int(is_candidate and type(learner.steps[0][1]) is TableEncoder)
-
-
-def encoding_steps(learner: Estimator) -> Steps:
-    """The first steps of a built-in learner, which others are likely to have too."""
-    if not (type(learner) is Pipeline and is_built_in(learner)):
-        return []
-    return list(takewhile(lambda pair: isinstance(pair[1], _ENCODERS), learner.steps))
 
 
 def is_search(estimator: Estimator) -> bool:

@@ -1,20 +1,19 @@
 """Predict with fitted models, by a kernel where there is one and by the public call otherwise."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import Outcome
-from dasksemble._core.rows import DeferredRows
+from dasksemble._core.rows import DeferredRows, materialised
 from dasksemble._core.types import Features
-from dasksemble._learners.inspection import Steps, apply_steps, encoding_steps
+from dasksemble._learners.feature_steps import FeatureSteps, Step
 from dasksemble._learners.kernels import LINEAR, TREE_KERNELS
 from dasksemble._learners.kernels.linear import linear_scores
 from dasksemble._learners.kernels.protocol import find_kernel
-from dasksemble._learners.tree_predictor import TreePredictor, unwrap
+from dasksemble._learners.tree_predictor import FoldTrees, TreePredictor, unwrap
 from dasksemble.averaging import FoldMean
 from dasksemble.regions import RegionalModel
 
@@ -32,7 +31,8 @@ class ModelGroup:
 
     def __init__(self, models: Sequence[Model], outcome: Outcome) -> None:
         self.outcome = outcome
-        self.predictors = [_predictor(model, outcome) for model in models]
+        steps = FeatureSteps()
+        self.predictors = [_predictor(model, outcome, steps) for model in models]
         self.linear: list[int] = []
         if outcome.width == 1:
             self.linear = [m for m, each in enumerate(models) if LINEAR.accepts(each.estimator)]
@@ -73,50 +73,68 @@ class ModelGroup:
 class _Batch:
     """The rows to predict, and what the steps that models have in common have made of them."""
 
-    def __init__(self, X: Features | DeferredRows) -> None:
+    def __init__(self, X: Any) -> None:
         self.X = X
-        self._after: dict[tuple[int, ...], _Batch] = {}
+        self._after: dict[Step, _Batch] = {}
 
-    def after(self, steps: Steps) -> _Batch:
-        if not steps:
-            return self
-        key = tuple(id(step) for _, step in steps)
-        if key not in self._after:
-            before = self.after(steps[:-1]).X
-            self._after[key] = _Batch(apply_steps(steps[-1:], before.copy()))
-        return self._after[key]
+    def after(self, steps: Sequence[Step]) -> _Batch:
+        batch = self
+        for step in steps:
+            if step not in batch._after:
+                batch._after[step] = _Batch(step(batch.X))
+            batch = batch._after[step]
+        return batch
 
 
 type _Predictor = Callable[[_Batch], np.ndarray]
 
 
-@dataclass
-class _AfterSteps:
-    """A model as the steps that it may share, and the rest."""
-
-    steps: Steps
-    rest: Callable[[Features | DeferredRows], np.ndarray]
-
-    def __call__(self, batch: _Batch) -> np.ndarray:
-        return self.rest(batch.after(self.steps).X)
-
-
-def _predictor(model: Model, outcome: Outcome) -> _Predictor:
+def _predictor(model: Model, outcome: Outcome, steps: FeatureSteps) -> _Predictor:
     estimator = model.estimator
     if isinstance(estimator, RegionalModel):
         return _regional_predictor(estimator, outcome)
     if isinstance(estimator, FoldMean):
-        folds = [_predictor(each, outcome) for each in estimator.models]
-        clip = estimator.outcome.clip
-        return lambda batch: np.mean([clip(fold(batch)) for fold in folds], axis=0)
+        return _fold_mean_predictor(estimator, outcome, steps)
+    return _SingleModel(model, outcome, steps)
 
-    shared = encoding_steps(estimator)
-    if shared:
-        model = Model(Pipeline(estimator.steps[len(shared) :]), model.class_codes)
+
+class _SingleModel:
+    """A model as the steps that make its features, and the rest, which predicts from those."""
+
+    def __init__(self, model: Model, outcome: Outcome, steps: FeatureSteps) -> None:
+        self.shared_steps, self.own_step, last = steps.split(model.estimator)
+        self.rest = _by_kernel_or_public_call(Model(last, model.class_codes), outcome)
+
+    def features(self, batch: _Batch) -> Features:
+        return self.own_step(batch.after(self.shared_steps).X)
+
+    def __call__(self, batch: _Batch) -> np.ndarray:
+        return self.rest(self.features(batch))
+
+
+def _fold_mean_predictor(mean: FoldMean, outcome: Outcome, steps: FeatureSteps) -> _Predictor:
+    folds = [_SingleModel(each, outcome, steps) for each in mean.models]
+    trees = [fold.rest for fold in folds if isinstance(fold.rest, TreePredictor)]
+    together = FoldTrees(trees) if len(trees) == len(folds) else None
+    clip = mean.outcome.clip
+
+    def predict(batch: _Batch) -> np.ndarray:
+        if together is not None and together.suits(batch.X.shape[0]):
+            predictions = together([fold.features(batch) for fold in folds])
+        else:
+            predictions = [fold(batch) for fold in folds]
+        return clip(np.array(predictions)).sum(axis=0) / len(folds)
+
+    return predict
+
+
+def _by_kernel_or_public_call(
+    model: Model, outcome: Outcome
+) -> Callable[[Features | DeferredRows], np.ndarray]:
     kernel = find_kernel(TREE_KERNELS, unwrap(model.estimator).model)
     if kernel is not None:
-        return _AfterSteps(shared, TreePredictor(model, outcome, kernel))
-    return _AfterSteps(shared, lambda X: model.predict(X.copy(), outcome))  # it may overwrite X
+        return TreePredictor(model, outcome, kernel)
+    return lambda X: model.predict(X.copy(), outcome)  # it may overwrite X
 
 
 def _regional_predictor(regional: RegionalModel, outcome: Outcome) -> _Predictor:
@@ -126,7 +144,6 @@ def _regional_predictor(regional: RegionalModel, outcome: Outcome) -> _Predictor
         return list(groups[region].predict(rows).swapaxes(0, 1))
 
     def predict(batch: _Batch) -> np.ndarray:
-        X = batch.X
-        return regional.predict_with(predict_region, X.copy() if isinstance(X, DeferredRows) else X)
+        return regional.predict_with(predict_region, materialised(batch.X))
 
     return predict

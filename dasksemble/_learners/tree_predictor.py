@@ -1,10 +1,10 @@
 """Decide when a tree model predicts through its kernel."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from sklearn.pipeline import Pipeline
@@ -16,7 +16,7 @@ from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import DeferredRows
 from dasksemble._core.types import Estimator, Features
 from dasksemble._learners.inspection import Steps, apply_steps
-from dasksemble._learners.kernels.packed_trees import PackedTrees
+from dasksemble._learners.kernels.packed_trees import SINGLE_ROWS, PackedTrees, side_by_side
 from dasksemble._learners.kernels.protocol import TreeKernel
 from dasksemble.scaling import ScaledClassifier, ScaledRegressor
 
@@ -122,3 +122,43 @@ class TreePredictor:
                 if np.allclose(prediction, expected, rtol=1e-10, atol=1e-14):
                     return packed
         return None
+
+
+class FoldTrees:
+    """The boosted fold models of one learner, which predict a very few rows in one call."""
+
+    def __init__(self, folds: Sequence[TreePredictor]) -> None:
+        self.folds = folds
+        self.widths = [fold.model.estimator.n_features_in_ for fold in folds]
+
+    def suits(self, n_rows: int) -> bool:
+        return n_rows <= SINGLE_ROWS and all(fold.packed for fold in self.folds)
+
+    def __call__(self, inputs: Sequence[Features]) -> list[np.ndarray]:
+        """Each model's predictions for its own input."""
+        are_floats = all(
+            type(X) is np.ndarray and X.dtype.char in "fd" and X.shape[1:] == (width,)
+            for X, width in zip(inputs, self.widths, strict=True)
+        )
+        if are_floats and self._packed is not None:
+            first = self.folds[0]
+            output = first._predict_packed(self._packed, np.concatenate(inputs, axis=1))
+            step = len(self.folds)
+            return [fold.unscale(output[at::step]) for at, fold in enumerate(self.folds)]
+        return [fold(X) for fold, X in zip(self.folds, inputs, strict=True)]
+
+    @cached_property
+    def _packed(self) -> PackedTrees | None:
+        """None unless the models differ in nothing but their trees, and take any float."""
+        first = self.folds[0]
+        packed = [cast(PackedTrees, fold.packed) for fold in self.folds]
+        are_alike = all(
+            not fold.front
+            and own.dtype is np.float64
+            and own.link is packed[0].link
+            and np.array_equal(
+                np.asarray(fold.model.class_codes), np.asarray(first.model.class_codes)
+            )
+            for fold, own in zip(self.folds, packed, strict=True)
+        )
+        return side_by_side(packed, self.widths) if are_alike else None

@@ -12,6 +12,7 @@ from sklearn import config_context, get_config
 from dasksemble._core import limits
 from dasksemble._core.arrays import slices, take
 from dasksemble._core.outcomes import Classes
+from dasksemble._core.records import are_records, frame_of_records
 from dasksemble._core.schema import as_features, has_columns
 from dasksemble._core.threads import inside_task, limit_threads, survived_fork
 from dasksemble._core.types import Data, Features, LazyCollection
@@ -31,11 +32,13 @@ def apply_predictor(predictor: Predictor, method: Method, X: Data) -> np.ndarray
     X = chunked_by_rows(X)
     if is_lazy(X):
         return _lazily(predictor, method, X)
+    # With no width, the learners were fitted on one object for each row, as by a DictVectorizer.
+    if predictor.schema.width is not None and are_records(X):
+        X = frame_of_records(X, predictor.schema, as_objects=predictor.takes_any_dtype)
     features = as_features(X)
     predictor.schema.check(features, predictor.owner)
     with limit_threads(1) if survived_fork() else nullcontext():
-        cores = local_cores()
-        if cores > 1 and features.shape[0] > _THREADED_ROWS:
+        if features.shape[0] > _THREADED_ROWS and (cores := local_cores()) > 1:
             return _on_threads(predictor, method, features, cores)
         return _sequentially(predictor, method, features)
 

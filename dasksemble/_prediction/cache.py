@@ -21,39 +21,62 @@ _COEFFICIENTS = ("coef_", "intercept_", "weights_")
 
 
 class _Snapshot:
-    """The attributes of some fitted estimators. Fitting one again replaces some of them."""
+    """The attributes of some fitted estimators. Fitting one again replaces some of them.
 
-    def __init__(self, estimators: Iterable[Estimator]) -> None:
-        self.objects: list[object] = []
-        self.coefficients: list[bytes] = []  # these may also be edited in place
+    It holds live views of those attributes, so that a check need not search the estimators again.
+    """
+
+    def __init__(self, estimators: Sequence[Estimator]) -> None:
+        self.estimators = list(estimators)
+        self.containers: list[Iterable[object]] = []
+        self.trees: list[Estimator] = []
+        self.coefficients: list[np.ndarray] = []  # these may also be edited in place
+        self._seen: set[int] = set()
+        self._add_all(self.estimators)
+        self.objects, self.values = self._contents()
+
+    def is_current_for(self, estimators: Sequence[Estimator]) -> bool:
+        objects, values = self._contents()
+        return (
+            are_same(estimators, self.estimators)
+            and are_same(objects, self.objects)
+            and values == self.values
+        )
+
+    def _contents(self) -> tuple[list[object], list[bytes]]:
+        objects = [*chain.from_iterable(self.containers), *(tree.tree_ for tree in self.trees)]
+        return objects, [each.tobytes() for each in self.coefficients]
+
+    def _add_all(self, estimators: Sequence[Estimator]) -> None:
+        self.containers.append(estimators)
         for estimator in estimators:
             self._add(estimator)
 
     def _add(self, estimator: Estimator) -> None:
         """Note an estimator, and those inside it that a kernel may read."""
+        if id(estimator) in self._seen:
+            return
+        self._seen.add(id(estimator))
         attributes = getattr(estimator, "__dict__", {})
-        self.objects.append(estimator)
-        self.objects.extend(attributes.values())
+        self.containers.append(attributes.values())
         for name in _COEFFICIENTS:
-            values = attributes.get(name)
-            if isinstance(values, np.ndarray):
-                self.coefficients.append(values.tobytes())
+            if isinstance(values := attributes.get(name), np.ndarray):
+                self.coefficients.append(values)
         if type(estimator) in FORESTS:
-            self.objects.extend([tree.tree_ for tree in estimator.estimators_])
+            self.containers.append(estimator.estimators_)
+            self.trees += estimator.estimators_
         elif isinstance(estimator, Scaled):
             self._add(estimator.estimator)
         elif isinstance(estimator, RegionalModel):
-            for inner in chain.from_iterable(estimator.estimators):
-                self._add(inner)
+            self.containers.append(estimator.estimators)
+            for of_region in estimator.estimators:
+                self._add_all(of_region)
         elif isinstance(estimator, FoldMean):
-            for inner in estimator.estimators:
-                self._add(inner)
+            self._add_all(estimator.estimators)
         elif isinstance(estimator, Pipeline):
+            self.containers.append(estimator.steps)
             for _, step in estimator.steps:
                 self._add(step)
-
-    def equals(self, other: _Snapshot) -> bool:
-        return are_same(self.objects, other.objects) and self.coefficients == other.coefficients
 
 
 def are_same(first: Sequence[object], second: Sequence[object]) -> bool:
@@ -68,11 +91,11 @@ _predictors = weakref.WeakKeyDictionary()
 
 def predictor_of(ensemble: Ensemble, state: FittedState) -> Predictor:
     """The predictor of an earlier call if the models are the same, and otherwise a new one."""
-    snapshot = _Snapshot([state.metalearner.estimator, *state.estimators])
-    if ensemble in _predictors:
-        earlier, predictor = _predictors[ensemble]
-        if snapshot.equals(earlier):
+    estimators = [state.metalearner.estimator, *state.estimators]
+    if (earlier := _predictors.get(ensemble)) is not None:
+        snapshot, predictor = earlier
+        if snapshot.is_current_for(estimators):
             return predictor
     predictor = Predictor(state, owner=type(ensemble).__name__)
-    _predictors[ensemble] = snapshot, predictor
+    _predictors[ensemble] = _Snapshot(estimators), predictor
     return predictor

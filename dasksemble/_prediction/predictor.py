@@ -5,11 +5,13 @@ from functools import cached_property
 from typing import Literal, cast
 
 import numpy as np
+import pandas as pd
 
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.state import FittedState
 from dasksemble._core.types import Features
+from dasksemble._learners.inspection import reads_raw_columns
 from dasksemble._learners.kernels.linear import linear_scores
 from dasksemble._learners.predicting import ModelGroup
 from dasksemble._stacking.intervals import Calibration, Interval, calibrate
@@ -39,6 +41,11 @@ class Predictor:
         self.n_regions = max((view.n_regions for view in views), default=1)
         means = [each for each in state.estimators if isinstance(each, FoldMean)]
         self.n_fold_models = max((len(each.estimators) for each in means), default=0)
+        self.takes_any_dtype = (
+            self.schema.names is not None
+            and state.passthrough_names is None
+            and all(map(reads_raw_columns, state.estimators))
+        )
         self._models = state.final_models
         self._combiner = state.combiner
         self._state = state
@@ -54,7 +61,10 @@ class Predictor:
         return calibrate(self._state)
 
     def __call__(self, method: Method, X: Features) -> np.ndarray:
-        X = self.schema.match_families(self.schema.conform(X))
+        if self.takes_any_dtype and isinstance(X, pd.DataFrame):
+            X = self.schema.select(X)
+        else:
+            X = self.schema.match_families(self.schema.conform(X))
         if method == "transform":
             return self._all_models.predict(X).reshape(X.shape[0], len(self.column_names))
         if isinstance(method, Interval):

@@ -7,6 +7,7 @@ import numpy as np
 
 from dasksemble._core.checks import count_faults, refuse_faults
 from dasksemble._core.outcomes import Outcome
+from dasksemble._core.records import are_records, frame_of_records
 from dasksemble._core.rows import Rows
 from dasksemble._core.types import Argument, Data, Features
 from dasksemble._data.input_checks import check_pairing
@@ -17,6 +18,9 @@ from dasksemble._prediction.predictor import Predictor
 
 
 def score(predictor: Predictor, X: Data, y: Argument, sample_weight: Argument) -> float:
+    if predictor.schema.names is not None and are_records(X):
+        named = [each for each in (y, sample_weight) if isinstance(each, str)]
+        X = frame_of_records(X, predictor.schema, also=named)
     table = read_table(X, {"y": y, "sample_weight": sample_weight})
     if isinstance(table, MemoryTable):
         predict = partial(apply_predictor, predictor, "predict")

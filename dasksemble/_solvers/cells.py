@@ -15,7 +15,7 @@ _BATCH_VALUES = 2**18
 
 def nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """The number of each point's nearest centre."""
-    half_squares = np.square(centres).sum(axis=1) / 2
+    half_squares = np.vecdot(centres, centres) / 2
     closeness = (points[rows] @ centres.T - half_squares for rows in _batches(points, centres))
     return np.concatenate([each.argmax(axis=1) for each in closeness])
 

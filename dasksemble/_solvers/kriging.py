@@ -26,10 +26,10 @@ class Kernel(NamedTuple):
 
 def distances(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """From each row of A to each row of B."""
-    squares = A @ (-2 * B.T)
+    squares = (-2 * A) @ B.T
     squares += np.square(A).sum(axis=1)[:, None]
     # Near 0, the root would magnify rounding errors. The addition keeps it away from there.
-    squares += np.square(B).sum(axis=1) + 1e-8
+    squares += np.vecdot(B, B) + 1e-8
     return np.sqrt(np.abs(squares, out=squares), out=squares)
 
 

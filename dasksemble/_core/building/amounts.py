@@ -1,8 +1,5 @@
 """Bring numbers within single precision, and do arithmetic on pairs of them."""
 
-from collections.abc import Sequence
-from itertools import combinations
-
 import numpy as np
 
 _SAMPLED_ROWS = 2_000
@@ -24,24 +21,35 @@ def centres_and_scales(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def scaled(numbers: np.ndarray, centres: np.ndarray, scales: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
-        return np.clip((numbers - centres) / scales, -_LARGEST, _LARGEST)
+        return ((numbers - centres) / scales).clip(-_LARGEST, _LARGEST)
 
 
-def arithmetic(
-    numbers: np.ndarray, centres: np.ndarray, scales: np.ndarray, columns: Sequence[int]
-) -> list[np.ndarray]:
-    """The sum, difference, product and ratio of each pair of these columns.
+class Arithmetic:
+    """The sum, difference, product and ratio of some pairs of columns.
 
     They are in the columns' own units, in which a sum or a ratio may mean something.
+
+    Parameters
+    ----------
+    pairs : 2 x pairs, with the columns' positions.
+    centres, scales : 2 x pairs x 1.
     """
-    results = []
-    with np.errstate(all="ignore"):
-        for first, second in combinations(columns, 2):
-            a, b = numbers[:, first], numbers[:, second]
-            scale = max(scales[first], scales[second])
-            centred_a, centred_b = a - centres[first], b - centres[second]
-            a, b = a / scales[first], b / scales[second]
-            ratio = np.where(b == 0, np.nan, a / b)
-            four = (centred_a + centred_b) / scale, (centred_a - centred_b) / scale, a * b, ratio
-            results += [np.clip(each, -_LARGEST, _LARGEST).astype(np.float32) for each in four]
-    return results
+
+    RESULTS = 4  # of each pair
+
+    def __init__(self, pairs: np.ndarray, centres: np.ndarray, scales: np.ndarray) -> None:
+        self.pairs, self.centres, self.scales = pairs, centres, scales
+        self.common_scale = scales.max(axis=0)
+
+    @np.errstate(all="ignore")
+    def __call__(self, numbers: np.ndarray) -> np.ndarray:
+        """Features x rows, from columns x rows."""
+        values = numbers[self.pairs]
+        centred, uncentred = values - self.centres, values / self.scales
+        a, b = uncentred[0], uncentred[1]
+        four = np.empty((len(a), self.RESULTS, a.shape[1]))
+        four[:, 0] = (centred[0] + centred[1]) / self.common_scale
+        four[:, 1] = (centred[0] - centred[1]) / self.common_scale
+        four[:, 2] = a * b
+        four[:, 3] = np.where(b == 0, np.nan, a / b)
+        return four.clip(-_LARGEST, _LARGEST, out=four).reshape(-1, a.shape[1])

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from dasksemble._core.building.targets import Documents
 from dasksemble._core.types import Features
 
 
@@ -13,7 +14,7 @@ class EncodedTable(NamedTuple):
 
     numbers: np.ndarray
     codes: list[np.ndarray]
-    texts: list[np.ndarray]
+    texts: list[Documents]
 
     @classmethod
     def of(cls, X: Features) -> EncodedTable:
@@ -26,24 +27,13 @@ class EncodedTable(NamedTuple):
         return cls(
             numbers=X.loc[:, is_number].to_numpy(float),
             codes=[each.codes for each in others if isinstance(each, pd.Categorical)],
-            texts=[np.asarray(each) for each in others if not isinstance(each, pd.Categorical)],
+            texts=[list(each) for each in others if not isinstance(each, pd.Categorical)],
         )
 
     @property
     def columns(self) -> list[np.ndarray]:
         """The numbers, then the categories."""
         return [*self.numbers.T, *self.codes]
-
-    def positions_among(self, levels: np.ndarray, column: int) -> np.ndarray:
-        """For each row, the position of this column's value among the levels, or -1."""
-        n_numbers = self.numbers.shape[1]
-        if column < n_numbers:
-            return positions(levels, self.numbers[:, column])
-        # For codes, a table is quicker than hashing. The code -1 takes its last entry.
-        codes = self.codes[column - n_numbers]
-        table = np.full(int(max(levels.max(), codes.max())) + 2, -1)
-        table[levels] = np.arange(len(levels))
-        return table[codes]
 
 
 def _is_encoded(column: pd.api.extensions.ExtensionArray) -> bool:
@@ -62,11 +52,11 @@ def by_frequency(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values[order], position[codes]
 
 
-def positions(values: np.ndarray, column: np.ndarray) -> np.ndarray:
-    """Each row's position among the values, or -1."""
-    return pd.Index(values).get_indexer(column)
-
-
 def pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """One number for each pair of positions."""
     return (first.astype(np.int64) << 32) + second
+
+
+def split_pair_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The reverse of `pair_keys`."""
+    return np.divmod(keys, 2**32)

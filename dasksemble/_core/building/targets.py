@@ -14,6 +14,9 @@ _FOLDS_FOR_LEVELS = 10
 _FOLDS_FOR_WORDS = 5  # each costs a fit
 _PRIOR_ROWS = 1, 20  # the least and the most
 
+# For each row of a text, the numbers of its distinct words.
+type Documents = list[np.ndarray]
+
 
 class Targets(NamedTuple):
     """y as centred columns of numbers, the most telling first.
@@ -95,13 +98,8 @@ def _prior_rows(counts: np.ndarray, sums: np.ndarray, scatter: float) -> float:
     return float(np.clip(within / max(between, 1e-9), *_PRIOR_ROWS))
 
 
-def word_scores(
-    documents: np.ndarray, targets: Targets
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Ridge regression on TF-IDF: the model for new rows, and the training rows' scores.
-
-    Each document is an array of the numbers of its distinct words.
-    """
+def word_scores(documents: Documents, targets: Targets) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Ridge regression on TF-IDF: the model for new rows, and the training rows' scores."""
     frequency = np.bincount(np.concatenate(documents), minlength=1)
     idf = np.log((1 + len(documents)) / (1 + frequency)) + 1
     X = _tf_idf(documents, idf)
@@ -120,12 +118,12 @@ def word_scores(
     return {"idf": idf, "coefficients": coefficients(fold >= 0)}, by_row
 
 
-def score_words(documents: np.ndarray, model: dict[str, np.ndarray]) -> np.ndarray:
+def score_words(documents: Documents, model: dict[str, np.ndarray]) -> np.ndarray:
     """The scores of new rows."""
     return _tf_idf(documents, model["idf"]) @ model["coefficients"]
 
 
-def _tf_idf(documents: np.ndarray, idf: np.ndarray) -> sparse.csr_matrix:
+def _tf_idf(documents: Documents, idf: np.ndarray) -> sparse.csr_matrix:
     words = np.concatenate(documents)
     rows = np.repeat(np.arange(len(documents)), [len(each) for each in documents])
     is_known = words < len(idf)

@@ -43,10 +43,10 @@ def distinct_text(name: Hashable, column: pd.Series) -> tuple[np.ndarray, pd.Ser
             f"The column {name!r} holds lists, dicts or other containers, and the built-in "
             "encoder reads one value from a cell. Expand it into columns, or drop it."
         ) from error
-    return codes, pd.Series([_as_text(value) for value in values.tolist()], dtype=object)
+    return codes, pd.Series([as_text(value) for value in values.tolist()], dtype=object)
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
     """3.0 is "3", since a missing value turns a column of integers into floats."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)

@@ -10,6 +10,7 @@ from typing import NoReturn, TypedDict
 import numpy as np
 import pandas as pd
 
+from dasksemble._core.arrays import is_real_dtype
 from dasksemble._core.columns import parsing
 from dasksemble._core.columns.families import (
     check_family,
@@ -20,6 +21,7 @@ from dasksemble._core.columns.families import (
 )
 
 _NO_LEVEL = -1
+FEW_ROWS = 32  # these are read one by one sooner than pandas has found the distinct values
 _EXACT_IN_FLOAT = 2**53
 
 
@@ -35,8 +37,10 @@ class Reading(TypedDict, total=False):
 
 
 def read_numbers(name: Hashable, column: pd.Series, reading: Reading) -> np.ndarray:
-    check_family(name, column, "number")
     unit = reading.get("unit", "")
+    if is_real_dtype(column.dtype) and not unit:
+        return np.asarray(column.values, dtype=float)  # the usual case, which needs no check
+    check_family(name, column, "number")
     is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
     if not holds_numbers(column.cat.categories if is_categorical else column):
         format = reading.get("format", parsing.PLAIN)
@@ -105,6 +109,8 @@ def read_levels(name: Hashable, column: pd.Series, levels: pd.Index) -> np.ndarr
 
     A value matches as it is, or else tidied, or else as a number: 1123 matches the level "01123".
     """
+    if len(column) <= FEW_ROWS and (found := exact_levels(column.tolist(), levels)) is not None:
+        return found
     codes, text = parsing.distinct_text(name, column)
     positions = levels.get_indexer(text)
     unmatched = positions == _NO_LEVEL
@@ -114,6 +120,18 @@ def read_levels(name: Hashable, column: pd.Series, levels: pd.Index) -> np.ndarr
     if unmatched.any():
         positions[unmatched] = _match_numbers(name, column, text[unmatched], levels)
     return np.append(positions, _NO_LEVEL)[codes]
+
+
+def exact_levels(values: list[object], levels: pd.Index) -> np.ndarray | None:
+    """`read_levels` for a few values, if each is missing or matches as it is."""
+    try:
+        positions = [
+            _NO_LEVEL if pd.isna(value) is True else levels.get_loc(parsing.as_text(value))
+            for value in values
+        ]
+    except KeyError:
+        return None
+    return np.array(positions, dtype=np.intp)
 
 
 def _match_numbers(

@@ -1,13 +1,17 @@
 """The trees of any library, in arrays that the compiled loops of `walk` can run through."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from dasksemble._core.arrays import starts
+
 _SMALL_TREE_NODES = 250  # up to this average size, testing every node is quicker than descending
 _SWEEP_ROWS = 64  # but not for fewer rows than this
+SINGLE_ROWS = 4  # up to this many go through the trees one by one
 # What NaN can stand for at a split, in sorted order: it goes left, counts as 0, or goes right.
 _FILLS = np.array([-np.inf, 0, np.nan])
 
@@ -98,17 +102,47 @@ class PackedTrees:
         return (np.cumsum(is_used) - 1)[pair]
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        from dasksemble._learners.kernels.walk import descend, sweep  # Numba is slow to import
+        from dasksemble._learners.kernels import walk  # Numba is slow to import
 
         are_small = len(self.nodes) <= _SMALL_TREE_NODES * len(self.first_outputs)
-        loop = sweep if are_small and len(X) >= _SWEEP_ROWS else descend
+        loop = walk.descend
+        if len(X) <= SINGLE_ROWS:
+            loop = walk.row_by_row
+        elif are_small and len(X) >= _SWEEP_ROWS:
+            loop = walk.sweep
         # One signature for each loop and precision, however the caller's array is laid out.
-        X = np.require(X, self.dtype, ["C"]).view()
+        X = np.ascontiguousarray(X, self.dtype).view()
         X.flags.writeable = False
-        sums = np.repeat(self.baseline[:, None], len(X), axis=1)
+        sums = self.baseline[:, None].repeat(len(X), axis=1)
         trees = self.nodes, self.values, self.roots, self.first_outputs
         loop(X, self.columns, self.fills, *trees, sums)
         return self.link(sums.T)
+
+
+def side_by_side(models: Sequence[PackedTrees], widths: Sequence[int]) -> PackedTrees:
+    """Several models with one link as one. It takes their features, of these widths, in one matrix.
+
+    Its output has a row for each row and model: the models of one row, then those of the next.
+    """
+
+    def joined(name: str, sizes: Sequence[int]) -> np.ndarray:
+        """Numbers that count from each model's own start, as they count from the common one."""
+        pairs = zip(models, starts(np.array(sizes)), strict=True)
+        return np.concatenate([getattr(model, name) + start for model, start in pairs])
+
+    first, n_nodes = models[0], [len(each.nodes) for each in models]
+    n_columns = np.array([len(each.columns) for each in models])
+    n_outputs = len(first.baseline)
+    whole = copy.copy(first)
+    for name in ("baseline", "fills", "nodes", "values"):
+        setattr(whole, name, np.concatenate([getattr(each, name) for each in models]))
+    whole.nodes["left"] += np.repeat(starts(np.array(n_nodes)), n_nodes).astype(np.uint32)
+    whole.nodes["feature"] += np.repeat(starts(n_columns), n_nodes).astype(np.uint32)
+    whole.columns = joined("columns", widths)
+    whole.first_outputs = joined("first_outputs", [n_outputs] * len(models))
+    whole.roots = np.unique(joined("roots", n_nodes))  # one model's end is the next one's start
+    whole.link = lambda sums: first.link(sums.reshape(-1, n_outputs))
+    return whole
 
 
 def _round_down(thresholds: np.ndarray, dtype: type) -> np.ndarray:
@@ -126,4 +160,4 @@ def probabilities(sums: np.ndarray) -> np.ndarray:
     if sums.shape[1] > 1:
         return special.softmax(sums, axis=1)
     second = special.expit(sums)
-    return np.column_stack([1 - second, second])
+    return np.concatenate([1 - second, second], axis=1)

@@ -124,3 +124,39 @@ def descend(
                 target = out[outputs[tree] + output, start : start + n_rows]
                 for row in range(n_rows):
                     target[row] += values[node_of_row[row], output]
+
+
+@_compiled
+def row_by_row(
+    X: np.ndarray,
+    columns: np.ndarray,
+    fills: np.ndarray,
+    nodes: np.recarray,
+    values: np.ndarray,
+    roots: np.ndarray,
+    outputs: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Very few rows: move one down all trees together, so that their waits for memory overlap."""
+    x = np.empty((len(columns), 1), nodes.threshold.dtype)
+    node_of_tree = np.empty(len(outputs), unsigned)
+    active_trees = np.empty(len(outputs), unsigned)
+    for row in range(X.shape[0]):
+        gather(X, row, columns, fills, x)
+        for tree in range(len(outputs)):
+            node_of_tree[tree] = roots[tree]
+            active_trees[tree] = tree
+        n_active = unsigned(len(outputs))
+        while n_active:
+            n_kept = unsigned(0)
+            for i in range(n_active):
+                tree = active_trees[i]
+                node = nodes[node_of_tree[tree]]
+                goes_right = not x[node.feature, 0] <= node.threshold
+                node_of_tree[tree] = node.left + unsigned(goes_right)
+                active_trees[n_kept] = tree
+                n_kept = unsigned(n_kept + unsigned(not np.isnan(node.threshold)))
+            n_active = n_kept
+        for tree in range(len(outputs)):
+            for output in range(values.shape[1]):
+                out[outputs[tree] + output, row] += values[node_of_tree[tree], output]
