@@ -57,15 +57,21 @@ def ours(folder, name, task, time_limit, on_cluster=False):
     return ERRORS[task](test["target"], output), *seconds
 
 
-def autogluon(python, folder, name, task):
+def autogluon_result(python, folder, name, task, *arguments):
+    """What autogluon_fit.py has written."""
     train, test = split(folder, name)
     with tempfile.TemporaryDirectory() as work:
         train.to_parquet(f"{work}/train.parquet")
         test.drop(columns="target").to_parquet(f"{work}/test.parquet")
         script = Path(__file__).with_name("autogluon_fit.py")
-        subprocess.run([python, script, work, task], check=True, capture_output=True)
-        result = np.load(f"{work}/result.npz")
-        return ERRORS[task](test["target"], result["output"]), *result["seconds"]
+        subprocess.run([python, script, work, task, *arguments], check=True, capture_output=True)
+        return dict(np.load(f"{work}/result.npz"))
+
+
+def autogluon(python, folder, name, task):
+    result = autogluon_result(python, folder, name, task)
+    truth = split(folder, name)[1]["target"]
+    return ERRORS[task](truth, result["output"]), *result["seconds"]
 
 
 def suite(options):

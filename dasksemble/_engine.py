@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from dasksemble._core.ensemble import Ensemble
+from dasksemble._core.ensemble import Ensemble, Subsemble
 from dasksemble._core.filters import ALL_ROWS
+from dasksemble._core.history import group_hashes
 from dasksemble._core.outcomes import outcome_type_of
 from dasksemble._core.seeds import draw_seed
 from dasksemble._core.state import FittedState
 from dasksemble._core.types import Argument, Data
-from dasksemble._data.census import Stratifier
+from dasksemble._data.census import Census, Stratifier
 from dasksemble._data.counting import take_census
 from dasksemble._data.input_checks import check_pairing, check_target_name
 from dasksemble._data.inputs import read_table
@@ -22,6 +23,7 @@ from dasksemble._execution.store import Store, load_or_store
 from dasksemble._graph.running import Job, run_fits
 from dasksemble._graph.samples import gather_rows, learn_subsets
 from dasksemble._learners.declared_loss import with_loss_of
+from dasksemble._learners.inspection import readings_in
 from dasksemble._learners.requests import failed_in_region
 from dasksemble._planning.needs import needs_of
 from dasksemble._planning.parameters import (
@@ -42,7 +44,7 @@ def fit(ensemble: Ensemble, X: Data, arguments: Mapping[str, Argument]) -> Fitte
         table, store, facts = prepare(ensemble, X, arguments, allow_regions)  # 1 to 3
         plan, labels = make_plan(ensemble, facts)  # 4. Plan
         results = run_fits(Job(plan, labels, table, store, started))  # 5. Graph
-        return fit_stack(results)  # 6. Stack
+        return with_groups(fit_stack(results), ensemble, facts.census)  # 6. Stack
 
     return with_subsets_that_work(ensemble, stages, stacklevel=4)
 
@@ -53,8 +55,12 @@ def prepare(
     arguments: Mapping[str, Argument],
     allow_regions: bool,
     outer: ValidationStrategy | None = None,
+    earlier: FittedState | None = None,
 ) -> tuple[Table, Store | None, Facts]:
-    """Check all input, and find out what planning needs. `outer` is that of `cross_validate`."""
+    """Check all input, and find out what planning needs.
+
+    `outer` is the validation of `cross_validate`. `earlier` is what ``partial_fit`` adds to.
+    """
     # 1. Parameters
     strategies = choose_strategies(ensemble, arguments, outer, allow_regions)
     needs = needs_of(ensemble, strategies, outer)
@@ -73,7 +79,11 @@ def prepare(
         outcome.check_y_range(census.y_range, outcome.loss_name)
     if needs.record_families:
         census = replace(census, schema=census.schema.with_families(table.X))
-    readings = decide_readings(table, census.schema) if needs.decide_readings else {}
+    settled = {}
+    if earlier is not None:
+        census = replace(census, schema=earlier.schema.extended_by(census.schema))
+        settled = readings_in(earlier.estimators)
+    readings = decide_readings(table, census.schema, settled) if needs.decide_readings else {}
 
     stored = partial(load_or_store, store, "" if store is None else census.digest)
     seed = draw_seed(ensemble.random_state)
@@ -85,6 +95,13 @@ def prepare(
     if needs.gather_targets:
         targets = gather_rows(table, labels, ALL_ROWS, keep_features=False)
     return table, store, Facts(seed, labels, strategies, readings, targets, load_or_store=stored)
+
+
+def with_groups(state: FittedState, ensemble: Ensemble, census: Census) -> FittedState:
+    """A Subsemble notes its groups, so that no later batch validates its models on them."""
+    if census.groups is None or not isinstance(ensemble, Subsemble):
+        return state
+    return replace(state, group_hashes=group_hashes(census.groups.levels["groups"]))
 
 
 def with_subsets_that_work[T](

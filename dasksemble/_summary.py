@@ -26,6 +26,8 @@ def model_table(state: FittedState, weights: pd.Series | float) -> pd.DataFrame:
         "risk_basis": [model.risk_basis for model in models],
     }
     table = pd.DataFrame(columns, index=pd.Index(state.level_one.model_names, name="model"))
+    if len(state.batches) > 1:
+        table["batch"] = pd.array([model.batch for model in models], "Int64")
     if state.skipped:
         table = pd.concat([table, _skipped_table(state.skipped)])
     cut_on = {

@@ -7,12 +7,14 @@ from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import ClassifierMixin, RegressorMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import Bunch, Tags, get_tags
 
-from dasksemble import _engine
+from dasksemble import _engine, _updates
+from dasksemble._core.checks import is_option
 from dasksemble._core.ensemble import Ensemble, Entry, Subsemble
 from dasksemble._core.inference import check_confidence
 from dasksemble._core.models import Model
@@ -29,11 +31,11 @@ from dasksemble._core.types import Argument, Data, Estimator, LazyCollection
 from dasksemble._data.collections import chunked_by_rows, is_lazy
 from dasksemble._html import ensemble_view, unfitted_view
 from dasksemble._learners.inspection import is_pygam
-from dasksemble._learners.naming import named_entries
+from dasksemble._learners.naming import DROP, named_entries
 from dasksemble._learners.requests import warn_of_dropped
 from dasksemble._prediction.batches import apply_predictor
 from dasksemble._prediction.cache import are_same, predictor_of
-from dasksemble._prediction.predictor import Predictor
+from dasksemble._prediction.predictor import Method, Predictor
 from dasksemble._prediction.scoring import score
 from dasksemble._stacking.revising import pruned, restacked
 from dasksemble._summary import model_table, region_table
@@ -47,7 +49,7 @@ class _WithOutput(TransformerMixin):
     """scikit-learn wraps this ``transform`` for ``set_output``, which would compute a lazy one."""
 
     def transform(self, X: Data) -> Output:
-        return apply_predictor(self._predictor(), "transform", X)
+        return self._transform(X)
 
 
 @dataclass(eq=False, repr=False)
@@ -61,16 +63,19 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         return self
 
     def _set_state(self, state: FittedState) -> None:
-        for name in FITTED_ATTRIBUTES:
-            self.__dict__.pop(name, None)
-        self.__dict__.update(self._fitted_attributes(state), _fitted=state)
+        """In one step, so that another thread predicts with the old state or the new."""
+        kept = {name: each for name, each in vars(self).items() if name not in FITTED_ATTRIBUTES}
+        self.__dict__ = kept | self._fitted_attributes(state) | {"_fitted": state}
 
     def _fitted_attributes(self, state: FittedState) -> dict[str, object]:
         level_one, metalearner = state.level_one, state.metalearner.estimator
         rows = pd.Index(level_one.targets["row"], name="row")
         models = pd.Index(level_one.model_names, name="model")
+        named = dict(zip(level_one.model_names, state.estimators, strict=False))
+        dropped = {name: DROP for name, entry in self._learners() if is_option(entry, DROP)}
         attributes = {
             "estimators_": list(state.estimators),
+            "named_estimators_": Bunch(**dropped | named),
             "final_estimator_": metalearner,
             "level_one_": pd.DataFrame(
                 level_one.predictions, rows, level_one.column_names, copy=False
@@ -94,13 +99,13 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         """The fitted state, with any model that the user has put in the place of ours."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        state = self._fitted
-        if self.final_estimator_ is state.metalearner.estimator and are_same(
-            self.estimators_, state.estimators
-        ):
+        attributes = vars(self)  # read once, since another thread may be updating
+        state, estimators = attributes["_fitted"], attributes["estimators_"]
+        final = attributes["final_estimator_"]
+        if final is state.metalearner.estimator and are_same(estimators, state.estimators):
             return state
-        metalearner = Model(self.final_estimator_, state.metalearner.class_codes)
-        return replace(state, estimators=list(self.estimators_), metalearner=metalearner)
+        metalearner = Model(final, state.metalearner.class_codes)
+        return replace(state, estimators=list(estimators), metalearner=metalearner)
 
     def _with_state(self, state: FittedState) -> Self:
         new = copy.copy(self)
@@ -119,7 +124,8 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         Parameters
         ----------
         X : array, sparse matrix, frame or Dask collection of shape (n_samples, n_features)
-            A frame's columns are matched by name, and extra ones are ignored.
+            A frame's columns are matched by name, and extra ones are ignored. A list of dicts
+            counts as a frame.
 
         Returns
         -------
@@ -128,11 +134,19 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         return apply_predictor(self._predictor(), "predict", X)
 
     def transform(self, X: Data) -> Output:
-        """The final models' predictions, in the columns of ``level_one_``; lazy for Dask input."""
+        """The final models' predictions, in the columns of ``level_one_``; lazy for Dask input.
+
+        With ``passthrough=True`` and the default metalearner, the features follow.
+        """
         X = chunked_by_rows(X)
         if is_lazy(X):
-            return apply_predictor(self._predictor(), "transform", X)
+            return self._transform(X)
         return super().transform(X)
+
+    def _transform(self, X: Data) -> Output:
+        has_features = self._state().transform_has_features
+        method: Method = "transform_with_features" if has_features else "transform"
+        return apply_predictor(self._predictor(), method, X)
 
     def score(self, X: Data, y: Argument, sample_weight: Argument = None) -> float:
         """R² for a regressor, accuracy for a classifier. Takes the same inputs as `fit`."""
@@ -162,13 +176,24 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         new.final_estimator = final_estimator
         return new
 
-    def prune(self) -> Self:
-        """A new ensemble with the same predictions, without the models that have no weight."""
-        return self._with_state(pruned(self._state()))
+    def prune(self, idle_for: int = 1) -> Self:
+        """A new ensemble with the same predictions, without the models that have no weight.
+
+        Parameters
+        ----------
+        idle_for : int, default=1
+            After ``partial_fit``: keep a model until it has had no weight this often in a row.
+        """
+        return self._with_state(pruned(self._state(), idle_for))
 
     def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
         """The names of the columns that `transform` returns."""
-        names = self._state().level_one.column_names
+        state = self._state()
+        names = state.level_one.column_names
+        if state.transform_has_features:
+            numbered = [f"x{number}" for number in range(state.schema.width or 1)]
+            given = state.schema.names or numbered if input_features is None else input_features
+            names = [*cast(list[str], state.passthrough_names), *map(str, given)]
         if input_features is not None:
             if len(input_features) != getattr(self, "n_features_in_", 1):
                 raise ValueError("input_features should have length equal to number of features.")
@@ -285,6 +310,14 @@ class _Classifier(ClassifierMixin, _Stack):
         """
         return apply_predictor(self._predictor(), "predict_proba", X)
 
+    def decision_function(self, X: Data) -> Output:
+        """Scores of shape (n_samples,) for two classes, and otherwise (n_samples, n_classes).
+
+        They are those of a scikit-learn metalearner that has some. Otherwise they are the logit
+        of the second class, or the logarithm of each class's probability. Lazy for Dask input.
+        """
+        return apply_predictor(self._predictor(), "decision_function", X)
+
     def _fitted_attributes(self, state: FittedState) -> dict[str, object]:
         return super()._fitted_attributes(state) | {"classes_": cast(Classes, state.outcome).labels}
 
@@ -317,6 +350,37 @@ class _Subsemble(_Stack, Subsemble):
         return self._fit(
             X, y=y, sample_weight=sample_weight, groups=groups, subset=subset, fold=fold
         )
+
+    def partial_fit(
+        self,
+        X: Data,
+        y: Argument,
+        sample_weight: Argument = None,
+        groups: Argument = None,
+        subset: Argument = None,
+        fold: Argument = None,
+        *,
+        classes: ArrayLike | None = None,
+    ) -> Self:
+        """Add new rows as new subsets, and weigh all models again. No earlier model is refitted.
+
+        The batch is split and validated as `fit` would do it, and takes the same arguments. Its
+        rows must be new, since the earlier models are validated on them too. If the call fails,
+        the ensemble stays as it was.
+
+        Parameters
+        ----------
+        classes : array-like, default=None
+            Classifiers only: all labels that will ever come. Needed only if the first batch
+            lacks some.
+        """
+        earlier = self._state() if self.__sklearn_is_fitted__() else None
+        arguments = {"y": y, "sample_weight": sample_weight, "groups": groups}
+        arguments |= {"subset": subset, "fold": fold}
+        state = _updates.partial_fit(self, earlier, X, arguments, classes)
+        warn_of_dropped(state.errors[len(earlier.errors) if earlier else 0 :], stacklevel=2)
+        self._set_state(state)
+        return self
 
 
 @dataclass(eq=False, repr=False)
@@ -432,7 +496,8 @@ _SHARED_DOC = """Parameters
         The most rows that the metalearner trains on. "auto" is 100,000, or 20,000 for regions,
         or more for a rare class.
     passthrough : bool, default=False
-        Also hand the features to a scikit-learn metalearner.
+        Also hand the features to the metalearner. The default one is then a penalised linear
+        model, which has no ``weights_``.
     on_error : {"raise", "drop"}, default="raise"
         Whether a failing model stops the fit, or is left out with a warning.
     checkpoint : path or fsspec URL, default=None
@@ -469,6 +534,8 @@ _SHARED_DOC = """Parameters
         Each model's mean loss on level one; log loss for a classifier.
     estimators_ : list
         The final models, in column order.
+    named_estimators_ : Bunch
+        The same by name.
     final_estimator_ : estimator
         The fitted metalearner.
     column_kinds_, column_notes_ : dict

@@ -76,6 +76,27 @@ class WeightedMetalearner(BaseEstimator):
     weights_: np.ndarray
     intercept_: np.ndarray | float
 
+    can_be_shrunk = True  # whether an average of two of its solutions is one too
+
+    @property
+    def solution(self) -> Solution:
+        """The coefficients, model by model, and the intercept."""
+        return Solution(self.weights_, self.intercept_)
+
+    def with_solution(self, solution: Solution) -> Self:
+        """A copy with another `solution` for the same models."""
+        new = copy.copy(self)
+        new.weights_, intercept = solution
+        new.intercept_ = intercept if np.ndim(intercept) else float(intercept)
+        return new
+
+    def with_limits_of(self, other: WeightedMetalearner) -> Self:
+        """A copy whose link lets predictions come as near to their range's end as either does."""
+        new = copy.copy(self)
+        for name in {"trim_", "floor_"} & vars(self).keys():
+            setattr(new, name, min(getattr(self, name), getattr(other, name)))
+        return new
+
     def term(self, model: int, predictions: np.ndarray) -> np.ndarray:
         """What the model with this number adds to the score."""
         return self.weights_[model] * self._loss().link(predictions)
@@ -251,8 +272,10 @@ class _Classifier(MostProbableClass, WeightedMetalearner):
         """Combine the models' probabilities `X` into one column per class."""
         check_is_fitted(self)
         Z = validate_data(self, X, dtype=float, reset=False)
-        prediction = self.inverse_link(self._sum_of_terms(Z) + self.intercept_)
-        return self._outcome().as_output(prediction)
+        return self._outcome().as_output(self.inverse_link(self._scores(Z)))
+
+    def _scores(self, Z: np.ndarray) -> np.ndarray:
+        return self._sum_of_terms(Z) + self.intercept_
 
     def inverse_link(self, score: np.ndarray) -> np.ndarray:
         """A convex combination of probabilities can pass 0 or 1 by a rounding error."""
@@ -334,6 +357,8 @@ class _Convex(WeightedMetalearner):
 
 
 class _Best(WeightedMetalearner):
+    can_be_shrunk = False
+
     def _solve(self, objective: Objective) -> Solution:
         risks = self._outcome().loss.risks(objective.F, objective.y, objective.weight)
         weights = np.zeros(objective.n_models)
@@ -342,6 +367,8 @@ class _Best(WeightedMetalearner):
 
 
 class _Mean(WeightedMetalearner):
+    can_be_shrunk = False
+
     def _solve(self, objective: Objective) -> Solution:
         return Solution(np.full(objective.n_models, 1 / objective.n_models))
 
@@ -464,6 +491,17 @@ class LinearClassifier(_Classifier):
         all_intercepts[scored] = intercept
         self.coef_ = all_coef.reshape(-1, n_classes, n_classes)
         return Solution(np.linalg.norm(self.coef_, axis=(1, 2)), all_intercepts)
+
+    @property
+    def solution(self) -> Solution:
+        return Solution(self.coef_, self.intercept_)
+
+    def with_solution(self, solution: Solution) -> Self:
+        coef = solution.weights
+        weights = coef if coef.ndim == 1 else np.linalg.norm(coef, axis=(1, 2))
+        new = super().with_solution(Solution(weights, solution.intercept))
+        new.coef_ = coef
+        return new
 
     def term(self, model: int, predictions: np.ndarray) -> np.ndarray:
         return np.dot(predictions, self.coef_[model])

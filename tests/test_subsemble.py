@@ -208,7 +208,7 @@ def test_scratch_files_are_private_and_removed(tmp_path):
         ({"assignment": "all"}, "assignment must be"),
         ({"final_estimator": "auc"}, "final_estimator must be"),
         ({"final_estimator": GaussianNB()}, "final_estimator is not a regressor"),
-        ({"passthrough": True}, "Pass a scikit-learn estimator"),
+        ({"passthrough": True, "final_estimator": "mean"}, "Pass a scikit-learn estimator"),
         ({"random_state": -1}, "random_state must be"),
         ({"estimators": []}, "estimators is empty"),
         ({"estimators": Ridge}, r"Pass an instance: Ridge\(\)"),

@@ -143,6 +143,18 @@ class Schema:
                 families[name] = family
         return replace(self, families=families)
 
+    def extended_by(self, later: Schema) -> Schema:
+        """With the levels that a later batch adds, after the known ones, whose codes stay."""
+        for name in self.families.keys() & later.families.keys():
+            if self.families[name] != later.families[name]:
+                refuse_other_kind(name, self.families[name], later.families[name])
+        categories = {}
+        for name, dtype in self.categories.items():
+            new = later.categories[name].categories.difference(dtype.categories)
+            levels = dtype.categories.append(new) if len(new) else dtype.categories
+            categories[name] = pd.CategoricalDtype(levels, dtype.ordered)
+        return replace(self, categories=categories, families=later.families | self.families)
+
     def match_families(self, X: Features) -> Features:
         """Conformed rows to predict, if their columns hold what they did at fit.
 
@@ -160,7 +172,7 @@ class Schema:
             if (fitted, given) != ("number", "text") or name in self.categories:
                 refuse_other_kind(name, fitted, given)
             read_back[name] = read_numbers(name, frame[name], reading={})
-        return _with_columns(frame, read_back)
+        return with_columns(frame, read_back)
 
     def _changed_family(self, X: pd.DataFrame, name: Hashable, dtype: np.dtype) -> str | None:
         """What a column holds now, if that is known to differ from what it held at fit."""
@@ -225,7 +237,7 @@ class Schema:
             # Dtypes are equal whatever the order of their levels, but the codes depend on it.
             elif dtype != wanted or not dtype.categories.equals(wanted.categories):
                 changed[name] = _recode(frame[name], wanted)
-        return _with_columns(frame, changed)
+        return with_columns(frame, changed)
 
 
 def _conformed_text(X: pd.Series) -> pd.Series:
@@ -234,7 +246,7 @@ def _conformed_text(X: pd.Series) -> pd.Series:
     return X.astype(_STRING) if _is_na_string(X.dtype) else X
 
 
-def _with_columns(X: pd.DataFrame, columns: Mapping[Hashable, object]) -> pd.DataFrame:
+def with_columns(X: pd.DataFrame, columns: Mapping[Hashable, object]) -> pd.DataFrame:
     """Like ``assign``, for names that need not be strings."""
     if not columns:
         return X

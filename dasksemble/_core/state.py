@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from dasksemble._core.history import Batch, Scope, scopes_of
 from dasksemble._core.losses import Loss
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import Outcome
@@ -27,7 +28,9 @@ class ModelRecord:
     pool : a number that it shares with the same learner's models on the other subsets.
     n_rows : the rows that its final model trained on.
     seconds : the time of all its fits and their predictions.
-    class_codes : those of its final `Model`.
+    class_codes : those of its final `Model`, among the classes of its batch.
+    batch : the number of the `Batch` that it trained on.
+    times_idle : how often in a row it had no weight, before the latest weights were learned.
     """
 
     name: str
@@ -39,6 +42,8 @@ class ModelRecord:
     risk: float
     risk_basis: RiskBasis
     class_codes: np.ndarray | None
+    batch: int = 0
+    times_idle: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +132,9 @@ class FittedState:
     column_kinds, column_notes : how the built-in encoders read each raw column, if any do.
     errors : those of the models that were dropped.
     skipped : the models that ``time_limit`` left unfinished.
+    transform_has_features : whether ``transform`` gives the features after the predictions.
+    batches : those of ``partial_fit``. After a plain fit there are none.
+    group_hashes : for a Subsemble, one for each group that some model has trained on.
     """
 
     schema: Schema
@@ -139,6 +147,9 @@ class FittedState:
     column_notes: dict[Hashable, str]
     errors: list[str]
     skipped: Sequence[SkippedModel]
+    transform_has_features: bool = False
+    batches: Sequence[Batch] = ()
+    group_hashes: np.ndarray | None = None
 
     @property
     def outcome(self) -> Outcome:
@@ -149,6 +160,19 @@ class FittedState:
         rows = self.level_one.rows_by_model
         loss = self.outcome.loss.adapted_to(rows.y, rows.weight)
         return Combiner(self.outcome, self.metalearner, self.passthrough_names, loss)
+
+    @property
+    def scopes(self) -> list[Scope] | None:
+        """What each model knows, if they come from batches."""
+        if not self.batches:
+            return None
+        scopes = scopes_of(self.batches, self.schema, self.outcome)
+        return [scopes[model.batch] for model in self.level_one.models]
+
+    def select(self, numbers: Sequence[int]) -> FittedState:
+        """Only these models. The metalearner stays as it is."""
+        estimators = [self.estimators[number] for number in numbers]
+        return replace(self, level_one=self.level_one.select(numbers), estimators=estimators)
 
     @property
     def final_models(self) -> list[Model]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dasksemble._core.history import Batch
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import outcome_from_dict
 from dasksemble._core.schema import Schema
@@ -58,6 +59,7 @@ def to_stored(state: FittedState) -> Stored:
         "level_one": level_one,
         "metalearner": state.metalearner._asdict(),
         "blocks": state.blocks._asdict() | {"subset_labels": labels},
+        "batches": [batch._asdict() for batch in state.batches],
         "skipped": [_with_plain_label(model._asdict()) for model in state.skipped],
     }
 
@@ -72,6 +74,7 @@ def from_stored(stored: Stored) -> FittedState:
         "level_one": LevelOne(**level_one),
         "metalearner": Model(**stored["metalearner"]),
         "blocks": BlockCounts(**stored["blocks"]),
+        "batches": [Batch(**batch) for batch in stored["batches"]],
         "skipped": [SkippedModel(**model) for model in stored["skipped"]],
     }
     del fields["format"]
@@ -221,9 +224,10 @@ def _from_format_4(attributes: Stored) -> Stored:
 
 
 def _from_format_5(attributes: Stored) -> Stored:
-    """Up to format 5, the schema held pandas' dtypes."""
+    """Up to format 5, the schema held pandas' dtypes, and there were no batches."""
     fitted = attributes["_fitted"]
-    return attributes | {"_fitted": fitted | {"schema": _stored_schema(Schema(**fitted["schema"]))}}
+    schema = _stored_schema(Schema(**fitted["schema"]))
+    return attributes | {"_fitted": fitted | {"schema": schema, "batches": []}}
 
 
 # These can be pickled on their own, and then carry no format number.

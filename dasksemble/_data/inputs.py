@@ -40,7 +40,7 @@ def read_table(X: Data, arguments: Mapping[str, Argument], verbose: bool | str =
     named: dict[str, Hashable] = {}
     separate: dict[str, np.ndarray | LazyCollection] = {}
     for argument, value in given.items():
-        if _names_a_column(value, X):
+        if names_a_column(value, X):
             named[argument] = value
         elif not is_lazy(value):
             separate[argument] = as_column(value, argument)
@@ -61,7 +61,7 @@ def read_table(X: Data, arguments: Mapping[str, Argument], verbose: bool | str =
     )
 
 
-def _names_a_column(value: object, X: Data) -> TypeGuard[Hashable]:
+def names_a_column(value: object, X: Data) -> TypeGuard[Hashable]:
     """With several levels of column names, a name is a tuple."""
     if np.isscalar(value):
         return True

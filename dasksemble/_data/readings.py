@@ -1,6 +1,6 @@
 """A pass over raw columns, so that the encoders of all folds and subsets read them alike."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 from dasksemble._core.columns.kinds import decide
 from dasksemble._core.columns.reading import Reading
@@ -10,11 +10,13 @@ from dasksemble._core.schema import Schema
 from dasksemble._data.table import Table
 
 
-def decide_readings(table: Table, schema: Schema) -> dict[Hashable, Reading]:
-    """How each column is to be read, judged from all rows."""
+def decide_readings(
+    table: Table, schema: Schema, settled: Mapping[Hashable, Reading]
+) -> dict[Hashable, Reading]:
+    """How each column is to be read: as is `settled`, or else as all rows suggest."""
     if schema.is_sparse or table.X.ndim != 2:
         return {}
-    return decide(table.map_chunks("survey", _survey_chunk, None))
+    return decide(table.map_chunks("survey", _survey_chunk, None), settled)
 
 
 def _survey_chunk(rows: Rows, _number: int, _shared: None) -> Surveys:

@@ -3,13 +3,17 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from dask.task_spec import DataNode, Task, TaskRef
+import numpy as np
+from dask.task_spec import DataNode, List, Task, TaskRef
 from sklearn import get_config
 
 from dasksemble._core.filters import ALL_ROWS, RowFilter
+from dasksemble._core.rows import Rows
 from dasksemble._core.threads import Threads, limit_threads
+from dasksemble._core.types import Features
 from dasksemble._data.table import Table
 from dasksemble._execution.cluster import Cutoff, WorkerDiedError, crash_error
 from dasksemble._execution.graph import Graph, Key, refs
@@ -58,13 +62,42 @@ class Job:
 
 def run_fits(job: Job) -> EnsembleResults:
     """Fit every model, and bring the final ones and the level-one predictions to this process."""
+    return _compute(job, partial(_whole_fit, job.plan))
+
+
+def run_fits_beside[T](
+    job: Job, select: Callable[[Rows], Rows], functions: Sequence[Callable[[Features], T]]
+) -> tuple[EnsembleResults, np.ndarray, list[T]]:
+    """`run_fits`, and a task for each function, on the rows of level one that `select` keeps.
+
+    Also returns those rows' positions in the input, and the functions' results.
+    """
 
     def build(builder: Builder) -> Task:
-        builder.request(job.plan, ALL_ROWS, tests=[], keep_models=True)
-        builder.add_tasks(job.plan)
-        return builder.results(job.plan, ALL_ROWS, tests=[])
+        row_tasks, graph = builder.row_tasks, builder.row_tasks.graph
+        results = _whole_fit(job.plan, builder)
+        tests = [TaskRef(row_tasks.test(fold.test)) for fold in job.plan.folds[ALL_ROWS]]
+        pieces = [graph.add("sample_of_fold", select, rows) for rows in tests]
+        sample = TaskRef(graph.add("level_one_sample", Rows.concat, refs(pieces)))
+        positions = TaskRef(graph.add("sample_positions", _positions, sample))
+        keys = [graph.add("earlier_models", _call, each, sample) for each in functions]
+        return List(results, positions, refs(keys))
 
     return _compute(job, build)
+
+
+def _whole_fit(plan: Plan, builder: Builder) -> Task:
+    builder.request(plan, ALL_ROWS, tests=[], keep_models=True)
+    builder.add_tasks(plan)
+    return builder.results(plan, ALL_ROWS, tests=[])
+
+
+def _positions(rows: Rows) -> np.ndarray:
+    return rows.columns["row"]
+
+
+def _call[T](function: Callable[[Features], T], rows: Rows) -> T:
+    return function(rows.X)
 
 
 def run_outer_folds[T](

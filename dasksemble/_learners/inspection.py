@@ -1,7 +1,7 @@
 """Look inside the learners that users pass."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, TypeGuard
 
@@ -19,6 +19,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.isotonic import IsotonicRegression
 from sklearn.pipeline import Pipeline
 
+from dasksemble._core.columns.reading import Reading
 from dasksemble._core.ensemble import Ensemble
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.types import Estimator, Features, loaded_types
@@ -105,13 +106,31 @@ def table_encoder_of(estimator: Estimator) -> TableEncoder | None:
     return estimator if isinstance(estimator, TableEncoder) else None
 
 
+def single_models(model: Estimator) -> Iterator[Estimator]:
+    """The fitted learners in an entry of ``estimators_``: of all its regions and folds."""
+    if isinstance(model, RegionalModel):
+        for inner in chain.from_iterable(model.estimators):
+            yield from single_models(inner)
+    elif isinstance(model, FoldMean):
+        yield from model.estimators
+    else:
+        yield model
+
+
 def reads_raw_columns(model: Estimator) -> bool:
     """Whether this fitted model sees X only through a `TableEncoder`, which takes any dtype."""
-    if isinstance(model, FoldMean):
-        return all(map(reads_raw_columns, model.estimators))
-    if isinstance(model, RegionalModel):
-        return all(map(reads_raw_columns, chain.from_iterable(model.estimators)))
-    return table_encoder_of(model) is not None
+    return all(map(table_encoder_of, single_models(model)))
+
+
+def readings_in(models: Sequence[Estimator]) -> dict[Hashable, Reading]:
+    """How these fitted models read the raw columns that they use."""
+    encoders = filter(None, map(table_encoder_of, chain.from_iterable(map(single_models, models))))
+    return {
+        name: reading
+        for encoder in encoders
+        for name, reading in encoder.readings_.items()
+        if reading["kind"] != "dropped"
+    }
 
 
 def is_frozen(estimator: Estimator) -> bool:

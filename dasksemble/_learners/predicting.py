@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from dasksemble._core.history import Scope
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import DeferredRows, materialised
 from dasksemble._core.types import Features
 from dasksemble._learners.feature_steps import FeatureSteps, Step
+from dasksemble._learners.inspection import reads_raw_columns
 from dasksemble._learners.kernels import LINEAR, TREE_KERNELS
 from dasksemble._learners.kernels.linear import linear_scores
 from dasksemble._learners.kernels.protocol import find_kernel
@@ -23,19 +25,30 @@ _MODELS_PER_PRODUCT = 64
 class ModelGroup:
     """Fitted models that predict the same rows. The linear ones share one matrix product.
 
+    Parameters
+    ----------
+    scopes : what each model knows, if they come from several batches.
+
     Attributes
     ----------
     linear : the numbers of the linear models.
     coefficients : one row for each of those, with the intercept last.
     """
 
-    def __init__(self, models: Sequence[Model], outcome: Outcome) -> None:
+    def __init__(
+        self, models: Sequence[Model], outcome: Outcome, scopes: Sequence[Scope] | None = None
+    ) -> None:
         self.outcome = outcome
-        steps = FeatureSteps()
-        self.predictors = [_predictor(model, outcome, steps) for model in models]
+        self.predictors: list[_Predictor] = []
         self.linear: list[int] = []
-        if outcome.width == 1:
-            self.linear = [m for m, each in enumerate(models) if LINEAR.accepts(each.estimator)]
+        steps = FeatureSteps()
+        for number, model in enumerate(models):
+            if scopes is not None and not scopes[number].is_whole:
+                self.predictors.append(_in_scope(model, scopes[number], steps))
+                continue
+            self.predictors.append(_predictor(model, outcome, steps))
+            if outcome.width == 1 and LINEAR.accepts(model.estimator):
+                self.linear.append(number)
         self.coefficients = np.array(
             [LINEAR.coefficients(models[m].estimator) for m in self.linear]
         )
@@ -96,6 +109,13 @@ def _predictor(model: Model, outcome: Outcome, steps: FeatureSteps) -> _Predicto
     if isinstance(estimator, FoldMean):
         return _fold_mean_predictor(estimator, outcome, steps)
     return _SingleModel(model, outcome, steps)
+
+
+def _in_scope(model: Model, scope: Scope, steps: FeatureSteps) -> _Predictor:
+    """For a model whose batch lacked some of today's classes or levels."""
+    predict = _predictor(model, scope.outcome, steps)
+    first_steps = [] if reads_raw_columns(model.estimator) else [scope.with_known_levels]
+    return lambda batch: scope.with_all_classes(predict(batch.after(first_steps)))
 
 
 class _SingleModel:

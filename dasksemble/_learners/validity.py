@@ -2,7 +2,7 @@
 
 from sklearn.utils import get_tags
 
-from dasksemble._core.checks import require
+from dasksemble._core.checks import is_option, require
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.types import Estimator
 from dasksemble._learners.fitting import check_can_fit
@@ -38,10 +38,11 @@ def check_final_estimator(
         require(final in names, "final_estimator", final, f"an estimator or one of {names}")
     else:
         check_is_estimator(final, "final_estimator", outcome_type)
-    if passthrough and isinstance(final, str | WeightedMetalearner):
+    is_default = is_option(final, "nonnegative")
+    if passthrough and isinstance(final, str | WeightedMetalearner) and not is_default:
         raise ValueError(
-            "passthrough=True hands the features to the metalearner, and the named ones only "
-            "weigh models. Pass a scikit-learn estimator as final_estimator."
+            "passthrough=True hands the features to the metalearner, and this one only weighs "
+            "models. Pass a scikit-learn estimator as final_estimator, or leave the default."
         )
 
 

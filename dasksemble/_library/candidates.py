@@ -120,7 +120,11 @@ def built_in_learner(name: str, problem: Problem) -> Estimator:
         )
     if name in _BASELINES:
         return make_pipeline(*_BASELINES[name](problem))
-    *transformers, model = CANDIDATES[name].recipe(problem)
+    return scaled_pipeline(CANDIDATES[name].recipe(problem), problem)
+
+
+def scaled_pipeline(steps: recipes.Steps, problem: Problem) -> Estimator:
+    *transformers, model = steps
     return make_pipeline(*transformers, problem.by_task(ScaledRegressor, ScaledClassifier)(model))
 
 

@@ -1,7 +1,9 @@
 """What the built-in learners are sized for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+from dasksemble._core.outcomes import Continuous, Outcome
 
 SMALL_ROWS = 2_000
 LARGE_ROWS = 100_000
@@ -28,6 +30,11 @@ class Problem:
     n_classes: int = 2
     loss: str = "squared_error"
     quantile: float | None = None
+
+    def with_loss_of(self, outcome: Outcome) -> Problem:
+        if isinstance(outcome, Continuous):
+            return replace(self, loss=outcome.loss_name, quantile=outcome.quantile)
+        return self
 
     @property
     def has_own_loss(self) -> bool:

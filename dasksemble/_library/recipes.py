@@ -7,10 +7,12 @@ Equal first steps are fitted only once: a `TableEncoder` for all folds, and othe
 import math
 
 import numpy as np
+from sklearn.compose import ColumnTransformer
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer
 
 from dasksemble._core.penalties import logistic_regression
@@ -22,6 +24,7 @@ from dasksemble.feature_sets import FeatureSets, SmoothFeatures
 from dasksemble.features import FeatureBuilder
 from dasksemble.gaussian_process import LocalProcessClassifier, LocalProcessRegressor
 from dasksemble.generalised import GeneralisedLinearRegressor
+from dasksemble.links import LINK_OF_LOSS, Link
 from dasksemble.network import NetworkClassifier, NetworkRegressor
 
 type Steps = list[Estimator]
@@ -103,6 +106,17 @@ def kernel(problem: Problem) -> Steps:
         Nystroem(gamma=0.03, n_components=int(np.clip(problem.n_rows // 2, 1, 200))),
         _penalised(problem, alpha=0.01, least_alpha=1e-6),
     ]
+
+
+def metalearner_with_features(problem: Problem, n_predictions: int) -> Steps:
+    """For X with this many columns of level one, and then raw features."""
+    link = "logit" if problem.classify else LINK_OF_LOSS.get(problem.loss, "identity")
+    parts = [
+        ("models", make_pipeline(Link(link), TableEncoder()), slice(n_predictions)),
+        ("features", make_pipeline(*_standardising(problem)), slice(n_predictions, None)),
+    ]
+    both = ColumnTransformer(parts, sparse_threshold=float(problem.is_sparse))
+    return [both, _penalised(problem, alpha=1)]
 
 
 # Trees.

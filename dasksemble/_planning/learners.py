@@ -1,7 +1,6 @@
 """Decide which learners an ensemble fits, and on which subsets."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from itertools import cycle, product
 from typing import cast
 
@@ -9,7 +8,7 @@ from sklearn.base import is_classifier
 
 from dasksemble._core.columns.reading import Reading
 from dasksemble._core.ensemble import Ensemble, Subsemble
-from dasksemble._core.outcomes import Continuous, Outcome
+from dasksemble._core.outcomes import Outcome
 from dasksemble._core.types import Estimator, NamedEstimator
 from dasksemble._data.census import Census
 from dasksemble._learners.fitting import check_can_fit
@@ -36,9 +35,7 @@ def choose_learners(
         is_sparse=bool(census.schema.is_sparse),
         is_scalable=isinstance(ensemble, Subsemble),
         n_classes=max(census.outcome.width, 2),
-    )
-    if isinstance(outcome, Continuous):
-        problem = replace(problem, loss=outcome.loss_name, quantile=outcome.quantile)
+    ).with_loss_of(outcome)
     learners = _named_learners(ensemble, problem)
     if ensemble.estimators is None:
         learners = library_for(problem, deep=ensemble.time_limit is not None)

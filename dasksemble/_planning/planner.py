@@ -109,7 +109,7 @@ def plan_ensemble(
     }
 
     plan = Plan(
-        ensemble=_parameters_only(ensemble),
+        ensemble=parameters_only(ensemble),
         outcome=outcome,
         seed=nesting.seed,
         models=[_planned_model(*pair, ensemble.refit, folds, census, nesting) for pair in pairs],
@@ -264,7 +264,7 @@ def _check_no_subset_is_emptied(subsets: Sequence[Subset], folds: Folds, labels:
             )
 
 
-def _parameters_only(ensemble: Ensemble) -> Ensemble:
+def parameters_only[E: Ensemble](ensemble: E) -> E:
     """A copy without any earlier fit, which would otherwise travel in the graph."""
     bare = object.__new__(type(ensemble))
     bare.__dict__.update(ensemble.get_params(deep=False))

@@ -10,13 +10,13 @@ from dask.task_spec import Task
 from sklearn import config_context, get_config
 
 from dasksemble._core import limits
-from dasksemble._core.arrays import slices, take
+from dasksemble._core.arrays import concat, is_real_dtype, slices, take
 from dasksemble._core.outcomes import Classes
 from dasksemble._core.records import are_records, frame_of_records
 from dasksemble._core.schema import as_features, has_columns
 from dasksemble._core.threads import inside_task, limit_threads, survived_fork
 from dasksemble._core.types import Data, Features, LazyCollection
-from dasksemble._data.collections import chunked_by_rows, is_lazy
+from dasksemble._data.collections import chunked_by_rows, is_frame, is_lazy
 from dasksemble._execution.scheduler import local_cores, run_on_threads
 from dasksemble._prediction.lazy import map_rows
 from dasksemble._prediction.predictor import Method, Predictor
@@ -75,7 +75,7 @@ def _sequentially(predictor: Predictor, method: Method, X: Features) -> np.ndarr
     if n_batches <= 1:
         return predictor(method, X)
     batches = slices(X.shape[0], n_batches)
-    return np.concatenate([predictor(method, take(X, rows)) for rows in batches])
+    return concat([predictor(method, take(X, rows)) for rows in batches])
 
 
 def _on_threads(predictor: Predictor, method: Method, X: Features, cores: int) -> np.ndarray:
@@ -84,7 +84,7 @@ def _on_threads(predictor: Predictor, method: Method, X: Features, cores: int) -
     task = PredictionTask(predictor, method)
     graph = {key: Task(key, task, take(X, rows)) for key, rows in enumerate(batches)}
     with limit_threads(1):
-        return np.concatenate(run_on_threads(graph, list(graph), cores, callbacks=[]))
+        return concat(run_on_threads(graph, list(graph), cores, callbacks=[]))
 
 
 def _lazily(predictor: Predictor, method: Method, X: LazyCollection) -> LazyCollection:
@@ -98,6 +98,21 @@ def _lazily(predictor: Predictor, method: Method, X: LazyCollection) -> LazyColl
         return map_rows(X, task, no_rows.dtype, columns=None)
     if isinstance(method, Interval):
         return map_rows(X, task, float, ["lower", "upper"])
+    if method == "decision_function" and outcome.width == 1:
+        return map_rows(X, task, float, columns=None)
+    if method == "transform_with_features":
+        return _lazily_with_features(predictor, X)
     if method == "transform":
         return map_rows(X, task, float, predictor.column_names)
     return map_rows(X, task, float, list(cast(Classes, outcome).labels))
+
+
+def _lazily_with_features(predictor: Predictor, X: LazyCollection) -> LazyCollection:
+    names = cast(list[str], predictor.passthrough_names)
+    if not is_frame(X):
+        task = PredictionTask(predictor, "transform_with_features")
+        columns = range(len(names) + (predictor.schema.width or 1))
+        return map_rows(X, task, float if is_real_dtype(X.dtype) else object, columns)
+    features = X if has_columns(X) else X.to_frame()
+    predictions = map_rows(X, PredictionTask(predictor, "transform"), float, names)
+    return predictions.assign(**{str(name): features[name] for name in features.columns})

@@ -7,8 +7,9 @@ from typing import Literal, cast
 import numpy as np
 import pandas as pd
 
+from dasksemble._core.history import Scope
 from dasksemble._core.models import Model
-from dasksemble._core.outcomes import Outcome
+from dasksemble._core.outcomes import Classes, Outcome
 from dasksemble._core.state import FittedState
 from dasksemble._core.types import Features
 from dasksemble._learners.inspection import reads_raw_columns
@@ -16,12 +17,20 @@ from dasksemble._learners.kernels.linear import linear_scores
 from dasksemble._learners.predicting import ModelGroup
 from dasksemble._stacking.intervals import Calibration, Interval, calibrate
 from dasksemble._stacking.metalearner import combine
+from dasksemble._stacking.passthrough import with_features
 from dasksemble.averaging import FoldMean
 from dasksemble.metalearners import WeightedMetalearner
 from dasksemble.regions import RegionalModel
 
-# A public method; the outcome's own form of a prediction; or the interval around it.
-type Method = Literal["predict", "predict_proba", "transform", "prediction"] | Interval
+# A public method; `transform` with the features after it; the outcome's own form of a prediction;
+# or the interval around that.
+type Method = (
+    Literal["predict", "predict_proba", "decision_function", "transform"]
+    | Literal["transform_with_features", "prediction"]
+    | Interval
+)
+
+_LEAST_PROBABILITY = 2.0**-53  # 1 less this is the greatest float below 1
 
 
 class Predictor:
@@ -46,7 +55,9 @@ class Predictor:
             and state.passthrough_names is None
             and all(map(reads_raw_columns, state.estimators))
         )
+        self.passthrough_names = state.passthrough_names
         self._models = state.final_models
+        self._scopes = state.scopes
         self._combiner = state.combiner
         self._state = state
 
@@ -66,7 +77,12 @@ class Predictor:
         else:
             X = self.schema.match_families(self.schema.conform(X))
         if method == "transform":
-            return self._all_models.predict(X).reshape(X.shape[0], len(self.column_names))
+            return self._transformed(X)
+        if method == "transform_with_features":
+            whole = self._with_features(X)
+            return whole.to_numpy() if isinstance(whole, pd.DataFrame) else cast(np.ndarray, whole)
+        if method == "decision_function":
+            return self._decision_scores(X)
         if isinstance(method, Interval):
             Z = self._all_models.predict(X)
             return method.around(combine(self._combiner, Z, X), Z, self.outcome)
@@ -77,6 +93,25 @@ class Predictor:
             return self.outcome.decide(prediction)
         return self.outcome.as_output(prediction)
 
+    def _transformed(self, X: Features) -> np.ndarray:
+        return self._all_models.predict(X).reshape(X.shape[0], len(self.column_names))
+
+    def _with_features(self, X: Features) -> Features:
+        """The metalearner's input."""
+        names = self.passthrough_names
+        return (
+            self._transformed(X) if names is None else with_features(self._transformed(X), names, X)
+        )
+
+    def _decision_scores(self, X: Features) -> np.ndarray:
+        """The metalearner's own, if it has one for each class; or else from the probabilities."""
+        metalearner, class_codes = self._combiner.metalearner
+        outcome = cast(Classes, self.outcome)
+        has_all_classes = len(cast(np.ndarray, class_codes)) == len(outcome.labels)
+        if hasattr(metalearner, "decision_function") and has_all_classes and X.shape[0]:
+            return np.asarray(metalearner.decision_function(self._with_features(X)), dtype=float)
+        return outcome.log_loss.trimmed_at(_LEAST_PROBABILITY).link(self._prediction(X))
+
     def _prediction(self, X: Features) -> np.ndarray:
         if isinstance(self._combiner.metalearner.estimator, WeightedMetalearner) and X.shape[0]:
             return self._weighted_sum(X)
@@ -84,25 +119,30 @@ class Predictor:
 
     @cached_property
     def _all_models(self) -> ModelGroup:
-        return ModelGroup(self._models, self.outcome)
+        return ModelGroup(self._models, self.outcome, self._scopes)
 
     @cached_property
     def _weighted_sum(self) -> _WeightedSum:
         metalearner = cast(WeightedMetalearner, self._combiner.metalearner.estimator)
-        return _WeightedSum(self._models, metalearner, self.outcome)
+        return _WeightedSum(self._models, self._scopes, metalearner, self.outcome)
 
 
 class _WeightedSum:
     """A named metalearner's prediction as a running sum over the models that have weight."""
 
     def __init__(
-        self, models: Sequence[Model], metalearner: WeightedMetalearner, outcome: Outcome
+        self,
+        models: Sequence[Model],
+        scopes: Sequence[Scope] | None,
+        metalearner: WeightedMetalearner,
+        outcome: Outcome,
     ) -> None:
         self.metalearner = metalearner
         self.outcome = outcome
         # With no weight at all, one model still checks the input.
         self.numbers = np.flatnonzero(metalearner.weights_).tolist() or [0]
-        self.models = ModelGroup([models[number] for number in self.numbers], outcome)
+        scopes = scopes and [scopes[number] for number in self.numbers]
+        self.models = ModelGroup([models[number] for number in self.numbers], outcome, scopes)
         # A weighted sum of linear models is one linear model.
         self.merged_coefficients = None
         if self.models.linear and outcome.is_unbounded and not metalearner.has_link():

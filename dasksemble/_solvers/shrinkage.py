@@ -133,7 +133,7 @@ def toward_pool_means(objective: Objective, pools: np.ndarray) -> Solution:
 
     losses = _validated_methods(first, second)
     best = min(losses.values(), key=np.sum)
-    chosen = next(method for method, own in losses.items() if not _is_clearly_worse(own, best))
+    chosen = next(method for method, own in losses.items() if not is_clearly_worse(own, best))
     return chosen(on_all_rows)
 
 
@@ -147,7 +147,7 @@ def _validated_methods(first: _Candidates, second: _Candidates) -> dict[_Method,
     losses: dict[_Method, np.ndarray] = {}
     # The plain mean keeps the models' noise whole, so it has to show some skill first.
     of_mean = held_out(_Candidates.mean)
-    if _is_clearly_worse(held_out(_Candidates.constant), of_mean):
+    if is_clearly_worse(held_out(_Candidates.constant), of_mean):
         losses[_Candidates.mean] = of_mean
     previous = losses[_Candidates.pooled] = held_out(_Candidates.pooled)
     if first.objective.n_models > _MOST_FREE_WEIGHTS:
@@ -162,7 +162,7 @@ def _validated_methods(first: _Candidates, second: _Candidates) -> dict[_Method,
     return losses
 
 
-def _is_clearly_worse(losses: np.ndarray, rival: np.ndarray) -> bool:
+def is_clearly_worse(losses: np.ndarray, rival: np.ndarray) -> bool:
     """Whether the mean loss exceeds the rival's, on the same rows, by two standard errors."""
     excess = losses - rival
     return excess.mean() > 2 * excess.std() / len(excess) ** 0.5

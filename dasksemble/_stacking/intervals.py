@@ -6,7 +6,7 @@ An interval reaches as many of those local scales to each side as covered the he
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from dasksemble._core.threads import limit_threads
 from dasksemble._core.types import Estimator
 from dasksemble._core.units import rounded, unit_weights
 from dasksemble._learners.inspection import unfitted_copy
+from dasksemble._stacking.level_one import splits_of_units
 from dasksemble._stacking.metalearner import combine, fit_on_rows
 from dasksemble._stacking.subtrees import fit_leafwise
 from dasksemble.leafwise import Leafwise
@@ -108,7 +109,12 @@ def calibrate(state: FittedState) -> Calibration:
     level_one = state.level_one
     level_one = level_one.take(np.flatnonzero(level_one.rows_by_model.weight_or_ones))
     rows = level_one.rows_by_model
-    splits = list(_splits(rows, level_one.seed))
+    splits = list(splits_of_units(rows, _FOLDS, level_one.seed))
+    if len(splits) < 2:
+        raise ValueError(
+            "Level one holds one row or group, so no interval can be checked on another. Fit "
+            "with more folds, or a larger holdout."
+        )
     prediction = np.empty(len(rows))
     for train, test in splits:
         prediction[test] = _predict_held_out(state, level_one.take(train), rows.take(test))
@@ -127,19 +133,6 @@ def calibrate(state: FittedState) -> Calibration:
         models.append(_fit_sizes(sized.take(train[::spacing]), level_one.seed))
         residuals[test] /= models[-1].predict(sized.X[test])
     return Calibration(replace(scale, models=models), residuals, weight)
-
-
-def _splits(rows: Rows, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The positions of each fold's training and test rows. Groups stay whole."""
-    units, unit_of_row = np.unique(rows.units, return_inverse=True)
-    if len(units) < 2:
-        raise ValueError(
-            "Level one holds one row or group, so no interval can be checked on another. Fit "
-            "with more folds, or a larger holdout."
-        )
-    fold = (np.random.default_rng(seed).permutation(len(units)) % _FOLDS)[unit_of_row]
-    for number in np.unique(fold):
-        yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
 
 
 def _predict_held_out(state: FittedState, train: LevelOne, test: Rows) -> np.ndarray:

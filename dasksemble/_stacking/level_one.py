@@ -1,6 +1,6 @@
 """Assemble level one from the fold models' predictions."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -103,3 +103,11 @@ def count_blocks(
         subset_labels=["all" if each.label is None else each.label for each in subsets],
         fold_names=[fold.name for fold in folds],
     )
+
+
+def splits_of_units(rows: Rows, n_folds: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The positions of each fold's training and test rows in level one. Groups stay whole."""
+    units, unit_of_row = np.unique(rows.units, return_inverse=True)
+    fold = (np.random.default_rng(seed).permutation(len(units)) % n_folds)[unit_of_row]
+    for number in np.unique(fold):
+        yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)

@@ -3,17 +3,21 @@
 import copy
 
 import numpy as np
+from scipy import sparse
 
 from dasksemble._core.checks import is_option
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.rows import Rows
+from dasksemble._core.schema import Schema
 from dasksemble._core.state import Combiner, LevelOne
 from dasksemble._core.types import Estimator, Features
 from dasksemble._learners.fitting import fit_learner
 from dasksemble._learners.seeding import seeded
-from dasksemble._library.problem import SMALL_ROWS
-from dasksemble._stacking.passthrough import with_features
+from dasksemble._library.candidates import scaled_pipeline
+from dasksemble._library.problem import SMALL_ROWS, Problem
+from dasksemble._library.recipes import metalearner_with_features
+from dasksemble._stacking.passthrough import plain_names, with_features
 from dasksemble.leafwise import Leafwise
 from dasksemble.metalearners import NAMED_METALEARNERS, WeightedMetalearner
 
@@ -31,6 +35,24 @@ def fit_metalearner(final_estimator: str | Estimator, level_one: LevelOne, X: Fe
         if is_built_in and len(level_one.predictions) < SMALL_ROWS:
             metalearner.set_params(prior_rows=_PRIOR_ROWS)
     return fit_on_rows(metalearner, Rows(X, level_one.targets), level_one.outcome)
+
+
+def fit_with_features(
+    final_estimator: str | Estimator, level_one: LevelOne, schema: Schema, features: Features
+) -> tuple[Model, list[str]]:
+    """For ``passthrough=True``. Also returns the names under which it gets level one."""
+    outcome, names = level_one.outcome, plain_names(level_one.column_names, schema.names)
+    X = with_features(level_one.predictions, names, features)
+    if isinstance(final_estimator, str):  # the default is then a penalised linear model
+        problem = Problem(
+            classify=outcome.class_codes is not None,
+            n_rows=X.shape[0],
+            n_features=X.shape[1],
+            is_sparse=sparse.issparse(X),
+            n_classes=max(outcome.width, 2),
+        ).with_loss_of(outcome)
+        final_estimator = scaled_pipeline(metalearner_with_features(problem, len(names)), problem)
+    return fit_metalearner(final_estimator, level_one, X), names
 
 
 def new_metalearner(final_estimator: str | Estimator, level_one: LevelOne) -> Estimator:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dasksemble._core.checks import is_count, require
 from dasksemble._core.models import Model
 from dasksemble._core.state import FittedState
 from dasksemble._core.types import Estimator
@@ -32,20 +33,17 @@ def restacked(state: FittedState, final_estimator: str | Estimator) -> FittedSta
     )
 
 
-def pruned(state: FittedState) -> FittedState:
-    """Without the models that have no weight. If none has any, the best one stays."""
+def pruned(state: FittedState, idle_for: int) -> FittedState:
+    """Without the models that have had no weight that often in a row. One always stays."""
+    require(is_count(idle_for), "idle_for", idle_for, "a positive int")
     metalearner = state.metalearner.estimator
     if not isinstance(metalearner, WeightedMetalearner):
         raise ValueError(
             'prune needs weights_, from one named metalearner. Try .restack("nonnegative").'
         )
-    keep = metalearner.weights_ != 0
+    times_idle = np.array([model.times_idle + 1 for model in state.level_one.models])
+    keep = (metalearner.weights_ != 0) | (times_idle < idle_for)
     if not keep.any():
         keep[np.argmin([model.risk for model in state.level_one.models])] = True
-    numbers = np.flatnonzero(keep).tolist()
-    return replace(
-        state,
-        level_one=state.level_one.select(numbers),
-        estimators=[state.estimators[number] for number in numbers],
-        metalearner=Model(metalearner.restricted_to(keep), state.metalearner.class_codes),
-    )
+    kept = Model(metalearner.restricted_to(keep), state.metalearner.class_codes)
+    return replace(state.select(np.flatnonzero(keep).tolist()), metalearner=kept)

@@ -20,8 +20,7 @@ from dasksemble._learners.requests import (
 )
 from dasksemble._planning.plan import PlannedModel, smallest_parts
 from dasksemble._stacking.level_one import assemble_level_one, count_blocks, held_out_rows
-from dasksemble._stacking.metalearner import combine, fit_metalearner
-from dasksemble._stacking.passthrough import plain_names, with_features
+from dasksemble._stacking.metalearner import combine, fit_metalearner, fit_with_features
 from dasksemble._stacking.regional import with_risks
 from dasksemble._stacking.results import EnsembleResults
 from dasksemble._stacking.subtrees import best_subtree, fit_leafwise, with_leaves
@@ -49,9 +48,9 @@ def fit_stack(results: EnsembleResults) -> FittedState:
             models, level_one = [models[number] for number in kept], level_one.select(kept)
             metalearner = fit_leafwise(subtree, final_estimator, level_one)
         elif plan.ensemble.passthrough:
-            passthrough_names = plain_names(level_one.column_names, results.schema.names)
-            X = with_features(level_one.predictions, passthrough_names, held_out.rows.X)
-            metalearner = fit_metalearner(final_estimator, level_one, X)
+            metalearner, passthrough_names = fit_with_features(
+                final_estimator, level_one, results.schema, held_out.rows.X
+            )
         else:
             metalearner = fit_metalearner(final_estimator, level_one, level_one.predictions)
 
@@ -66,6 +65,7 @@ def fit_stack(results: EnsembleResults) -> FittedState:
         estimators=_final_estimators(models, final_fits, level_one, held_out.rows),
         metalearner=metalearner,
         passthrough_names=passthrough_names,
+        transform_has_features=plan.ensemble.passthrough and isinstance(final_estimator, str),
         blocks=count_blocks(smallest_parts(subsets), results.folds, held_out),
         column_kinds={name: each["kind"] for name, each in plan.readings.items()},
         column_notes={name: each["note"] for name, each in plan.readings.items() if "note" in each},

@@ -1,6 +1,7 @@
 """Decide from its survey how each raw column is read, or refuse it if that is in doubt."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from types import MappingProxyType
 
 import numpy as np
 import pandas as pd
@@ -19,9 +20,14 @@ _LETTER = r"[^\W\d_]"
 _AS_CODES = ' If its values are codes, give it the dtype "category".'
 
 
-def decide(chunks: Sequence[Surveys]) -> dict[Hashable, Reading]:
-    """The reading of each column, from the surveys of all chunks."""
-    return {name: _decide(name, merge([chunk[name] for chunk in chunks])) for name in chunks[0]}
+def decide(
+    chunks: Sequence[Surveys], settled: Mapping[Hashable, Reading] = MappingProxyType({})
+) -> dict[Hashable, Reading]:
+    """The reading of each column that is not `settled`, from the surveys of all chunks."""
+    return {
+        name: settled.get(name) or _decide(name, merge([chunk[name] for chunk in chunks]))
+        for name in chunks[0]
+    }
 
 
 def _decide(name: Hashable, column: Survey) -> Reading:

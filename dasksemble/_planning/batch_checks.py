@@ -1,0 +1,105 @@
+"""Refuse a batch of ``partial_fit`` that can't be added, before any model is fitted."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
+
+from dasksemble._core.checks import is_count, is_option
+from dasksemble._core.ensemble import Subsemble
+from dasksemble._core.outcomes import Classes, Continuous, Outcome
+from dasksemble._core.state import FittedState
+from dasksemble.leafwise import Leafwise
+from dasksemble.metalearners import WeightedMetalearner
+
+LEAST_LEVEL_ONE_ROWS = 20
+
+
+def check_can_grow(ensemble: Subsemble, earlier: FittedState | None) -> None:
+    was_supervised = earlier is not None and isinstance(earlier.metalearner.estimator, Leafwise)
+    if was_supervised or is_option(ensemble.subsets, "supervised"):
+        raise ValueError(
+            'partial_fit does not take subsets="supervised", whose metalearners belong to one '
+            "tree. Fit with subsets=Regions()."
+        )
+
+
+def has_weights(ensemble: Subsemble) -> bool:
+    """Whether its metalearner will be one of the named ones."""
+    is_named = isinstance(ensemble.final_estimator, str | WeightedMetalearner)
+    return is_named and not ensemble.passthrough
+
+
+def known_classes(
+    ensemble: Subsemble, earlier: FittedState | None, classes: ArrayLike | None
+) -> Classes | None:
+    """The classes of the earlier fit, or else those that are declared, if any."""
+    known = earlier.outcome if earlier and isinstance(earlier.outcome, Classes) else None
+    if classes is None:
+        return known
+    if not is_classifier(ensemble):
+        raise ValueError("classes is for classifiers. Leave it out.")
+    labels = np.unique(np.asarray(classes))
+    if known is None:
+        return Classes.of(labels)
+    if labels.tolist() != known.labels.tolist():
+        raise ValueError(
+            f"classes is {labels}, but the ensemble has {known.labels}. Classes can't be added "
+            "later: list them all in the first call of partial_fit."
+        )
+    return known
+
+
+def rows_per_class(outcome: Classes, labels: np.ndarray, counts: ArrayLike) -> np.ndarray:
+    """For each class of the outcome, from the counts of the batch's own labels."""
+    known = set(outcome.labels.tolist())
+    if new := [label for label in labels.tolist() if label not in known]:
+        raise ValueError(
+            f"y has the labels {new}, but the classes are {outcome.labels}. List all that will "
+            "ever come as classes= in the first call of partial_fit, or leave those rows out."
+        )
+    return np.bincount(outcome.as_labelled(labels), np.asarray(counts), len(outcome.labels))
+
+
+def check_size(ensemble: Subsemble, n_rows: int, has_own_splits: bool) -> None:
+    """As far as the parameters tell. Planning refuses whatever else is too small."""
+    needed, cv = LEAST_LEVEL_ONE_ROWS, ensemble.cv
+    if not has_own_splits:
+        if is_count(cv) and is_count(ensemble.subsets):
+            needed = max(needed, int(cv) * int(ensemble.subsets))
+        elif isinstance(cv, float):
+            needed = math.ceil(needed / cv)
+    if n_rows < needed:
+        raise ValueError(
+            f"This batch has {n_rows} rows (n_samples={n_rows}), too few to validate: it needs at "
+            f"least {needed}. Collect more rows, and pass them together."
+        )
+
+
+def check_same_loss(earlier: Outcome, own: Outcome) -> None:
+    if isinstance(earlier, Continuous) and earlier.within(None) != own.within(None):
+        raise ValueError(
+            f"The ensemble was fitted for the {earlier.risk_description}, but its parameters now "
+            f"ask for the {own.risk_description}. Set them back, or call fit."
+        )
+
+
+def check_no_class_is_lost(before: np.ndarray, own: np.ndarray, outcome: Outcome) -> None:
+    """For a scikit-learn metalearner, which learns from the last batch alone."""
+    if (is_lost := (before > 0) & (own == 0)).any():
+        raise ValueError(
+            f"This batch lacks the classes {outcome.as_given(np.flatnonzero(is_lost))}, which this "
+            "metalearner would then never predict. Add rows of them, or use the default "
+            "final_estimator and no passthrough."
+        )
+
+
+def check_new_groups(n_new_rows: int, validated_share: float) -> None:
+    needed = math.ceil(LEAST_LEVEL_ONE_ROWS / validated_share)
+    if n_new_rows < needed:
+        raise ValueError(
+            f"Only {n_new_rows} rows of this batch are in new groups, and it needs at least "
+            f"{needed}: earlier models can't be validated on groups that they have trained on. Add "
+            "new groups; or leave groups out, if the ensemble is to predict these same groups."
+        )
