@@ -6,6 +6,7 @@ DATA and PYTHON are as for accuracy.py.
 """
 
 import argparse
+import os
 import pickle
 import tempfile
 import time
@@ -25,6 +26,8 @@ from sklearn.pipeline import make_pipeline
 
 from dasksemble import SubsembleRegressor, SuperLearnerClassifier, SuperLearnerRegressor
 from dasksemble.encoding import TableEncoder
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 LIGHTGBM = make_pipeline(TableEncoder("codes"), LGBMRegressor(verbose=-1))
 ENSEMBLES = {

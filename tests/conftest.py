@@ -1,8 +1,12 @@
+import os
+
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
 
 from tests.support import ESTIMATORS, Job, wait_for_stray_tasks
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # also for the processes that tests start
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck

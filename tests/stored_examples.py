@@ -116,6 +116,17 @@ def ensembles():
     model = SubsembleClassifier(learner, subsets=Regions(4), **options)
     yield "regions-classes", model.fit(X, labels(y, 3)), new
 
+    model = SubsembleClassifier(learner, subsets=Regions(2), **options)
+    three, is_first = labels(y, 3), np.arange(len(X)) < 3_000
+    model.fit(X[is_first], three[is_first], groups=X["order_id"][is_first] // 10)
+    is_later = ~is_first & (three != "b")
+    model.partial_fit(X[is_later], three[is_later])
+    yield "batches-classes", model, new
+    model = SubsembleRegressor(LGBMRegressor(n_estimators=5, verbose=-1), subsets=1, **options)
+    later = X[["x"]].assign(level=X["level"].cat.rename_categories([20, 30]))
+    model.fit(X[["x", "level"]][is_first], y[is_first]).partial_fit(later[~is_first], y[~is_first])
+    yield "batches-levels", model, later[:40]
+
     rng = np.random.default_rng(0)
     shop = rng.integers(100, size=len(X))
     written = pd.DataFrame(
@@ -144,6 +155,8 @@ def ensembles():
         yield f"clustered-{type(clusterer).__name__}", model.fit(X, y), X[:40] * 2
     model = SubsembleRegressor(Ridge(), final_estimator=Ridge(), passthrough=True, **options)
     yield "passthrough", model.fit(frame(X), y), frame(X[:40])
+    model = SuperLearnerClassifier(GaussianNB(), passthrough=True, **options)
+    yield "passthrough-default", model.fit(frame(X), three), frame(X[:40])
     model = SuperLearnerClassifier(make_pipeline(StandardScaler(), LinearSVC()), **options)
     yield "calibrated", model.fit(X, two, X[:, 0]), X[:40]
     yield "many-subsets", SubsembleRegressor(Ridge(), subsets=20, **options).fit(X, y), X[:40]
