@@ -2,44 +2,37 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dasksemble._core import limits
-from dasksemble._core.checks import is_option
 from dasksemble._core.ensemble import Subsemble
-from dasksemble._core.history import Batch, group_hashes
+from dasksemble._core.history import Batch, classes_with_models
 from dasksemble._core.models import Model
-from dasksemble._core.outcomes import Classes, OneClassError, Outcome
-from dasksemble._core.rows import Rows
-from dasksemble._core.seeds import derive_seed, hash_units
+from dasksemble._core.outcomes import Classes, Outcome
+from dasksemble._core.seeds import derive_seed
 from dasksemble._core.state import FittedState
 from dasksemble._core.types import Argument, Data
 from dasksemble._data.census import Census
+from dasksemble._data.counting import OneClassError
 from dasksemble._data.later_batches import like_earlier
 from dasksemble._engine import prepare, with_groups, with_subsets_that_work
 from dasksemble._graph.running import Job, run_fits, run_fits_beside
+from dasksemble._learners.validity import check_keeps_classes
 from dasksemble._planning import batch_checks
-from dasksemble._planning.plan import Plan
 from dasksemble._planning.planner import make_plan, parameters_only
-from dasksemble._prediction.batches import PredictionTask
-from dasksemble._prediction.predictor import Predictor
+from dasksemble._prediction.earlier_models import earlier_models, sample_for
 from dasksemble._stacking import updating
 from dasksemble._stacking.level_one import held_out_rows
 from dasksemble._stacking.metalearner import fit_metalearner, fit_with_features
 from dasksemble._stacking.results import EnsembleResults
 from dasksemble._stacking.revising import restacked
-from dasksemble._stacking.reweighing import reweighed
+from dasksemble._stacking.reweighing import fit_weights, reweighed
 from dasksemble._stacking.stack import fit_stack
 from dasksemble._stacking.updating import EarlierPredictions
 from dasksemble.metalearners import NonNegativeClassifier, WeightedMetalearner
-
-_LEAST_SAMPLE_ROWS = 2_000
-_LEAST_RARE_CLASS_ROWS = 100
 
 
 def partial_fit(
@@ -67,19 +60,23 @@ def partial_fit(
             batch_checks.check_size(ensemble, census.n_rows, has_own_splits)
         batches = [*before, _batch_of(census, known)]
         plan, labels = make_plan(ensemble, facts)
-        outcome = known or plan.outcome
-        job = Job(plan, labels, table, store, started)
+        job, outcome = Job(plan, labels, table, store, started), known or plan.outcome
         if earlier is None:
-            return _first_state(run_fits(job), census, outcome, batches)
-        return _next_state(job, replace(earlier, schema=census.schema, batches=batches), outcome)
+            results = run_fits(job)
+            with results.settings.applied():
+                return _own_state(results, census, outcome, batches)
+        return _next_state(job, earlier, outcome, batches)
 
     try:
         return with_subsets_that_work(ensemble, stages, stacklevel=3)
     except OneClassError as error:
         if not (earlier and known and type(earlier.metalearner.estimator) is NonNegativeClassifier):
+            error.add_note(
+                "Only a fitted ensemble with the default metalearner takes such a batch."
+            )
             raise
-        counts = batch_checks.rows_per_class(known, error.labels, [error.n_rows])
-        return updating.with_one_class(earlier, Batch(counts, before[-1].n_levels))
+        sizes = batch_checks.class_sizes(known, error.labels, [error.total_weight])
+        return updating.with_one_class(earlier, Batch(sizes, before[-1].n_levels))
 
 
 def _with_seed_of_batch(ensemble: Subsemble, earlier: FittedState, number: int) -> Subsemble:
@@ -92,41 +89,41 @@ def _with_seed_of_batch(ensemble: Subsemble, earlier: FittedState, number: int) 
 
 
 def _batch_of(census: Census, known: Classes | None) -> Batch:
-    counts = census.strata.rows_per_class
+    sizes = census.strata.rows_per_class * census.mean_weight
     if known is not None:
-        counts = batch_checks.rows_per_class(known, census.strata.levels["y"], counts)
-    return Batch(counts, updating.n_levels_in(census.schema))
+        sizes = batch_checks.class_sizes(known, census.strata.levels["y"], sizes)
+    return Batch(sizes, updating.n_levels_in(census.schema))
 
 
 def _own_state(
     results: EnsembleResults, census: Census, outcome: Outcome, batches: Sequence[Batch]
 ) -> FittedState:
+    """The ensemble of the last batch alone, with all the classes of `outcome`."""
     ensemble = results.plan.ensemble
     own = with_groups(fit_stack(results), ensemble, census)
-    return updating.with_all_classes(own, outcome, batches, ensemble.final_estimator)
+    state = updating.widened(own, outcome, batches)
+    if state.outcome.width == own.outcome.width:  # the batch lacks no class
+        return state
+    if batch_checks.has_weights(ensemble):
+        weighted = fit_weights(ensemble.final_estimator, state.level_one, batches)
+        return replace(state, metalearner=Model(weighted, outcome.class_codes))
+    return _with_new_metalearner(state, results, np.arange(len(own.level_one.predictions)))
 
 
-def _first_state(
-    results: EnsembleResults, census: Census, outcome: Outcome, batches: Sequence[Batch]
+def _next_state(
+    job: Job, earlier: FittedState, outcome: Outcome, batches: Sequence[Batch]
 ) -> FittedState:
-    with results.settings.applied():
-        own = _own_state(results, census, outcome, batches)
-        if batches[0].rows_per_class.all() or batch_checks.has_weights(results.plan.ensemble):
-            return own
-        return _with_new_metalearner(own, results, np.arange(len(own.level_one.predictions)))
-
-
-def _next_state(job: Job, earlier: FittedState, outcome: Outcome) -> FittedState:
-    """`earlier` has the schema and the batches that the result will have."""
-    ensemble, census, batches = job.plan.ensemble, job.labels.census, earlier.batches
+    ensemble, census = job.plan.ensemble, job.labels.census
+    final = ensemble.final_estimator
     batch_checks.check_same_loss(earlier.outcome, outcome)
-    has_weights = batch_checks.has_weights(ensemble)
-    if not has_weights:
-        before = np.sum([batch.rows_per_class for batch in batches[:-1]], axis=0)
-        batch_checks.check_no_class_is_lost(before, batches[-1].rows_per_class, outcome)
+    batch_checks.check_level_one(job.plan, census.n_rows)
+    is_lost = classes_with_models(batches[:-1]) & (batches[-1].class_sizes == 0)
+    check_keeps_classes(final, is_lost, outcome, ensemble.passthrough)
 
-    sample = _sample_for(job.plan, census, earlier)
-    results, predicted_rows, by_batch = run_fits_beside(job, sample, _earlier_models(earlier))
+    # Fit the batch, while the earlier models predict its level one, with its levels in the dtypes.
+    models = earlier_models(replace(earlier, schema=census.schema, batches=batches))
+    sample = sample_for(job.plan, census, earlier)
+    results, predicted_rows, by_batch = run_fits_beside(job, sample, models)
 
     with results.settings.applied():
         own = _own_state(results, census, outcome, batches)
@@ -135,14 +132,15 @@ def _next_state(job: Job, earlier: FittedState, outcome: Outcome) -> FittedState
         )
         predicted = EarlierPredictions(positions, np.hstack(by_batch)[order])
         state = updating.joined(earlier, own, predicted)
-        if not has_weights:
+        if not batch_checks.has_weights(ensemble):
             return _with_new_metalearner(state, results, positions)
         if type(earlier.metalearner.estimator) is not type(own.metalearner.estimator):
-            earlier = restacked(earlier, ensemble.final_estimator)  # the parameter has changed
+            # The user has changed the metalearner since.
+            earlier = restacked(replace(earlier, passthrough_names=None), final)
         metalearner = reweighed(
             cast(WeightedMetalearner, earlier.metalearner.estimator),
             cast(WeightedMetalearner, own.metalearner.estimator),
-            ensemble.final_estimator,
+            final,
             state.level_one,
             batches,
         )
@@ -160,45 +158,3 @@ def _with_new_metalearner(
     features = held_out_rows(results).rows.take(positions).X
     metalearner, names = fit_with_features(final, level_one, state.schema, features)
     return replace(state, metalearner=metalearner, passthrough_names=names)
-
-
-def _earlier_models(earlier: FittedState) -> list[PredictionTask]:
-    """One task for each batch's models, since those share their steps."""
-    models = earlier.level_one.models
-    by_batch = groupby(range(len(models)), key=lambda number: models[number].batch)
-    parts = [earlier.select(list(numbers)) for _, numbers in by_batch]
-    return [PredictionTask(Predictor(part, "the ensemble"), "transform") for part in parts]
-
-
-@dataclass(frozen=True)
-class _Sample:
-    """Keeps a share of the rows of level one, and none of a group that has been trained on."""
-
-    share: float
-    seed: int
-    is_new_group: np.ndarray | None
-
-    def __call__(self, rows: Rows) -> Rows:
-        is_kept = hash_units(rows.columns["row"], self.seed) < self.share
-        if self.is_new_group is not None:
-            is_kept &= self.is_new_group[rows.groups]
-        return rows.take(np.flatnonzero(is_kept)).materialised()
-
-
-def _sample_for(plan: Plan, census: Census, earlier: FittedState) -> _Sample:
-    """The more earlier models there are, the fewer rows they predict, so that the cost stays."""
-    n_rows, is_new_group = float(plan.expected_level_one_rows), None
-    if census.groups is not None and earlier.group_hashes is not None:
-        hashes = group_hashes(census.groups.levels["groups"])
-        is_new_group = ~np.isin(hashes, earlier.group_hashes)
-        n_new_rows = int(census.groups.rows_per_level("groups")[is_new_group].sum())
-        batch_checks.check_new_groups(n_new_rows, n_rows / census.n_rows)
-        n_rows *= n_new_rows / census.n_rows
-
-    share, n_earlier = 1.0, len(earlier.estimators)
-    if is_option(plan.ensemble.level_one_rows, "auto"):
-        least = max(_LEAST_SAMPLE_ROWS, _LEAST_RARE_CLASS_ROWS / census.class_shares.min())
-        share = min(max(len(plan.models) / n_earlier, least / n_rows), 1)
-    n_columns = (n_earlier + len(plan.models)) * earlier.outcome.width
-    limits.check_level_one(int(share * n_rows), n_columns)
-    return _Sample(share, derive_seed(plan.seed, "earlier models"), is_new_group)

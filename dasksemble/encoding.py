@@ -21,6 +21,7 @@ from dasksemble._core.columns.kinds import FEW_LEVELS, decide
 from dasksemble._core.columns.raw_table import RawTable
 from dasksemble._core.columns.reading import (
     Reading,
+    in_precision,
     read_dates,
     read_durations,
 )
@@ -65,7 +66,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     ----------
     readings_ : dict
         For each column, a dict with its ``kind``, and where they apply its ``format``, its
-        ``unit``, whether it is ``zoned``, and a ``note`` of what is dropped or read as missing.
+        ``unit``, whether it is ``zoned`` or in ``single`` precision, and a ``note`` of what is
+        dropped or read as missing.
     kinds_ : dict
         For each column: "number", "date", "duration", "category", "text" or "dropped".
     levels_, words_ : dict
@@ -153,6 +155,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             for reading in self.readings_.values()
         )
         matrix = as_matrix(table.X) if has_only_plain_numbers else None
+        needs_rounding = matrix is not None and matrix.dtype != np.float32
+        if needs_rounding and any(reading.get("single") for reading in self.readings_.values()):
+            matrix = None
         if matrix is None:
             parts: list[np.ndarray] = []
             for position, name in self._positions("number", "date", "duration", "text"):
@@ -164,7 +169,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def _numbers_of(self, table: RawTable, position: int, name: Hashable) -> Sequence[np.ndarray]:
         reading = self.readings_[name]
         if reading["kind"] == "number":
-            return [table.numbers(position, name, reading)]
+            return [in_precision(table.numbers(position, name, reading), reading)]
         column = table.column(position)
         if reading["kind"] == "duration":
             return [read_durations(name, column)]

@@ -14,6 +14,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch, Tags, get_tags
 
 from dasksemble import _engine, _updates
+from dasksemble._core.arrays import as_matrix
 from dasksemble._core.checks import is_option
 from dasksemble._core.ensemble import Ensemble, Entry, Subsemble
 from dasksemble._core.inference import check_confidence
@@ -35,7 +36,7 @@ from dasksemble._learners.naming import DROP, named_entries
 from dasksemble._learners.requests import warn_of_dropped
 from dasksemble._prediction.batches import apply_predictor
 from dasksemble._prediction.cache import are_same, predictor_of
-from dasksemble._prediction.predictor import Method, Predictor
+from dasksemble._prediction.predictor import Predictor
 from dasksemble._prediction.scoring import score
 from dasksemble._stacking.revising import pruned, restacked
 from dasksemble._summary import model_table, region_table
@@ -75,7 +76,7 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         dropped = {name: DROP for name, entry in self._learners() if is_option(entry, DROP)}
         attributes = {
             "estimators_": list(state.estimators),
-            "named_estimators_": Bunch(**dropped | named),
+            "named_estimators_": Bunch(**named | dropped),
             "final_estimator_": metalearner,
             "level_one_": pd.DataFrame(
                 level_one.predictions, rows, level_one.column_names, copy=False
@@ -136,7 +137,8 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
     def transform(self, X: Data) -> Output:
         """The final models' predictions, in the columns of ``level_one_``; lazy for Dask input.
 
-        With ``passthrough=True`` and the default metalearner, the features follow.
+        With ``passthrough=True`` and the default metalearner, the features follow. If some are
+        not numbers, the result is a frame.
         """
         X = chunked_by_rows(X)
         if is_lazy(X):
@@ -144,9 +146,14 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         return super().transform(X)
 
     def _transform(self, X: Data) -> Output:
-        has_features = self._state().transform_has_features
-        method: Method = "transform_with_features" if has_features else "transform"
-        return apply_predictor(self._predictor(), method, X)
+        if not self._state().transform_has_features:
+            return apply_predictor(self._predictor(), "transform", X)
+        whole = apply_predictor(self._predictor(), "transform_with_features", X)
+        if not isinstance(whole, pd.DataFrame):
+            return whole
+        if (matrix := as_matrix(whole)) is not None:
+            return matrix
+        return whole.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else whole
 
     def score(self, X: Data, y: Argument, sample_weight: Argument = None) -> float:
         """R² for a regressor, accuracy for a classifier. Takes the same inputs as `fit`."""
@@ -210,6 +217,11 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
         )
         return pairs if are_valid else []
 
+    @property
+    def named_estimators(self) -> Bunch:
+        """The unfitted learners by name."""
+        return Bunch(**dict(self._learners()))
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters. With `deep`, also each learner by name, and ``name__parameter``."""
         params = super().get_params(deep)
@@ -232,6 +244,12 @@ class _Stack(_WithOutput, Ensemble, auto_wrap_output_keys=None):  # type: ignore
                     f"The learner {name!r} is the string {learner!r}, which has no parameters. To "
                     "tune a built-in learner, pass its pipeline from default_library instead."
                 )
+        final = params.get("final_estimator", self.final_estimator)
+        if isinstance(final, str) and any(key.startswith("final_estimator__") for key in params):
+            raise ValueError(
+                f"final_estimator is the string {final!r}, which has no parameters. Pass an "
+                "estimator, such as LogisticRegression() or RidgeCV()."
+            )
         return super().set_params(**params)
 
     def __sklearn_clone__(self) -> Self:

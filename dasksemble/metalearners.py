@@ -272,10 +272,8 @@ class _Classifier(MostProbableClass, WeightedMetalearner):
         """Combine the models' probabilities `X` into one column per class."""
         check_is_fitted(self)
         Z = validate_data(self, X, dtype=float, reset=False)
-        return self._outcome().as_output(self.inverse_link(self._scores(Z)))
-
-    def _scores(self, Z: np.ndarray) -> np.ndarray:
-        return self._sum_of_terms(Z) + self.intercept_
+        prediction = self.inverse_link(self._sum_of_terms(Z) + self.intercept_)
+        return self._outcome().as_output(prediction)
 
     def inverse_link(self, score: np.ndarray) -> np.ndarray:
         """A convex combination of probabilities can pass 0 or 1 by a rounding error."""

@@ -12,6 +12,7 @@ from dasksemble._core.arrays import compact, occurring_codes, take
 from dasksemble._core.columns.features import date_parts
 from dasksemble._core.columns.reading import (
     Reading,
+    in_precision,
     read_dates,
     read_durations,
     read_levels,
@@ -83,7 +84,7 @@ class Axis:
 
     def values(self, X: Features) -> np.ndarray:
         """The number of each row. One that is missing counts as infinity."""
-        values = self._read(X)
+        values = in_precision(self._read(X), self.reading)
         return np.where(np.isfinite(values), values, np.inf)
 
     def _read(self, X: Features) -> np.ndarray:

@@ -16,8 +16,11 @@ from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import log_loss
+from sklearn.model_selection import TimeSeriesSplit
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OrdinalEncoder
 from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBRegressor
 
@@ -235,6 +238,59 @@ def test_a_missing_class_is_not_forgotten(learner, subsets):
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(new), probabilities)
 
 
+@pytest.mark.parametrize("share", [0.04, 0.33])
+def test_a_class_that_stays_missing(share):
+    X, y = blobs(0, 3000)
+    keep = (y != "c") | (np.arange(3000) < 6000 * share / (1 - share))
+    model = classifier(subsets=2).fit(X[keep], y[keep])
+    new, truth = blobs(9)
+    recall = np.mean(model.predict(new[truth == "c"]) == "c")
+    for seed in range(1, 6):
+        model.partial_fit(*blobs(seed, 2000, k=2))
+    for each in (model, model.restack("nonnegative"), model.restack("nonnegative").prune()):
+        assert np.mean(each.predict(new[truth == "c"]) == "c") > recall - 0.1
+        assert_allclose(
+            each.final_estimator_.predict_proba(each.transform(new)), each.predict_proba(new)
+        )
+    with pytest.raises(ValueError, match="would then never predict"):
+        model.restack("linear")
+
+
+def test_batches_that_are_sorted_by_class():
+    X, y = blobs(0, 1800)
+    model = classifier(subsets=1)
+    is_early = (y == "a") | ((y == "b") & (np.arange(1800) < 900))
+    for rows in (is_early, ~is_early):
+        model.partial_fit(X[rows], y[rows], classes={"a", "b", "c"})
+    new, truth = blobs(1)
+    assert all(np.mean(model.predict(new[truth == each]) == each) > 0.7 for each in "abc")
+
+
+def test_a_small_batch_from_another_corner_undoes_little():
+    X, y = batch(0, 6000)
+    model = regressor(subsets=1).fit(X, y)
+    corner = batch(1, 100)[0] + 5
+    model.partial_fit(corner, -corner[:, 0])
+    assert weight_by_batch(model)[0] > 0.9 and model.score(X, y) > 0.78
+
+
+def test_sample_weights_count_between_batches():
+    X, y = batch(0, 1000)
+    model = regressor().fit(X, y).partial_fit(*batch(1, 1000, -1), np.full(1000, 1e-6))
+    assert model.score(X, y) > 0.8
+    model = classifier().fit(X, y > 0)
+    before = model.predict_proba(X)
+    model.partial_fit(X, np.zeros(1000, bool), np.full(1000, 1e-9))
+    assert_allclose(model.predict_proba(X), before, atol=1e-6)
+
+
+def test_an_earlier_model_that_fails_is_named():
+    model = regressor(make_pipeline(OrdinalEncoder(), Ridge()), subsets=1)
+    model.fit(shops(0, "bcd").drop(columns="x"), "y")
+    with pytest.raises(RuntimeError, match=r"(?s)'ridge\[0\]'.*new levels of \['shop'\]"):
+        model.partial_fit(shops(1, "abcd"), "y")
+
+
 def test_drift_is_followed_while_a_rare_class_is_missing():
     X, y = blobs(0, 1500)
     keep = (y != "c") | (np.arange(1500) < 90)
@@ -242,7 +298,8 @@ def test_drift_is_followed_while_a_rare_class_is_missing():
     X, y = blobs(1, 1000, k=2)
     swapped = np.where(y == "a", "b", "a")
     assert model.partial_fit(X, swapped).score(X, swapped) > 0.9
-    assert model.predict_proba(X)[:, 2].mean() > 1e-4
+    new, truth = blobs(2)
+    assert np.mean(model.prune().predict(new[truth == "c"]) == "c") > 0.5
 
 
 @pytest.mark.parametrize("final", ["nonnegative", "convex", LogisticRegression()], ids=str)
@@ -320,8 +377,9 @@ def test_no_earlier_model_is_validated_on_a_group_that_it_has_met():
     groups = np.arange(400) // 10 + 30.0
     model.partial_fit(*batch(1), groups=groups)
     assert list(model.level_one_.index) == list(range(100, 400))
-    with pytest.raises(ValueError, match="Only 0 rows of this batch are in new groups"):
-        model.partial_fit(*batch(2), groups=groups)
+    for same in (groups, np.append(groups[1:], 0.5), np.append(groups[1:].astype(int), "a")):
+        with pytest.raises(ValueError, match=r"Only [01] rows of this batch are in new groups"):
+            model.partial_fit(*batch(2), groups=same)
 
 
 class Fragile(Ridge):
@@ -339,6 +397,8 @@ X1, Y1 = frame(batch(1)[0]), batch(1)[1]
     [
         (X1[:19], Y1[:19], {}, "19 rows .* at least 20"),
         (X1[:99], Y1[:99], {"cv": 0.2}, "at least 100"),
+        (X1[:20], Y1[:20], {"cv": TimeSeriesSplit(3)}, "at least 27"),
+        (X1, Y1, {"level_one_rows": 10}, "level_one_rows of 20"),
         (X1[:29], Y1[:29], {"subsets": 10}, "at least 30"),
         (X1.drop(columns="x1"), Y1, {}, r"lacks the features \['x1'\]"),
         (X1.assign(x1="text"), Y1, {}, "'x1' held numbers at fit"),

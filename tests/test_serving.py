@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -106,6 +107,63 @@ def test_records_from_json_equal_the_frame(own_pipeline):
     assert np.isfinite(model.predict([dict.fromkeys(X.columns)])).all()
 
 
+DAYS = pd.date_range("2024-01-01", periods=4, freq="25h")
+
+
+@pytest.mark.parametrize(
+    ("levels", "written"),
+    [
+        (pd.Series([0.1, 0.7, 0.2, 0.3], dtype="float32"), [0.1, 0.7, 0.2, 0.3]),
+        (pd.Series([0.1, 0.7, 0.3], dtype="float32").astype("category"), [0.1, 0.7, 0.3]),
+        (pd.Series([1, 2, 3]), [1.0, "2", Decimal(3)]),
+        (pd.Series(2**60 + np.arange(3), dtype="category"), [2**60, 2**60 + 1, 2**60 + 2]),
+        (pd.Series([False, True], dtype="category"), [False, 1]),
+        (pd.Series([False, True, None], dtype=object), [False, True, None]),
+        (pd.Series([1, 2, None], dtype="Int8"), [1, 2, None]),
+        (pd.Series(DAYS.date), list(DAYS.strftime("%F"))),
+        (pd.Series(DAYS, dtype="category"), list(DAYS.strftime("%FT%T"))),
+        (
+            pd.Series(DAYS.tz_localize("UTC").tz_convert("Asia/Tokyo")),
+            list(DAYS.strftime("%FT%TZ")),
+        ),
+    ],
+    ids=lambda each: str(getattr(each, "dtype", "")),
+)
+def test_records_take_the_dtypes_of_the_fit(levels, written):
+    k = np.arange(60) % len(levels)
+    as_text = FunctionTransformer(lambda X: X.astype(object).map(str))
+    learner = make_pipeline(as_text, OneHotEncoder(handle_unknown="ignore"), Ridge(1e-6))
+    model = SuperLearnerRegressor(learner, final_estimator="mean", cv=2)
+    model.fit(levels.iloc[k].to_frame("c"), k)
+    records = [{"c": value} for value in written]
+    assert_allclose(model.predict(records), range(len(levels)), atol=1e-4)
+    assert_allclose([model.predict([each])[0] for each in records], range(len(levels)), atol=1e-4)
+    if levels.dtype == "category":
+        assert_allclose(model.predict([*records, {"c": None}])[:-1], range(len(levels)), atol=1e-4)
+    if levels.dtype.kind == "M":
+        in_utc = levels.dt.tz_convert("UTC").to_frame("c")
+        assert_allclose(model.predict(in_utc), range(len(levels)), atol=1e-4)
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_the_library_reads_numbers_in_the_precision_of_the_fit(as_frame):
+    k = np.arange(300) % 4
+    exact = np.array([[0.1], [0.7], [0.2], [0.3]])
+    convert = frame if as_frame else np.asarray
+    model = SuperLearnerRegressor(["boosting", "feature_boosting"], cv=2, random_state=0)
+    model.fit(convert(exact[k].astype("float32")), k)
+    expected = model.transform(convert(exact.astype("float32")))
+    assert_array_equal(model.transform(convert(exact)), expected)
+
+
+def test_keys_as_text_and_series_as_records():
+    X, y = regression()
+    model = SuperLearnerRegressor(Ridge()).fit(pd.DataFrame(X), y)
+    rows = pd.DataFrame(X[:2]).iloc[:, ::-1]
+    assert_allclose(model.predict(json.loads(rows.to_json(orient="records"))), model.predict(X[:2]))
+    assert_allclose(model.predict([row for _, row in rows.iterrows()]), model.predict(X[:2]))
+
+
 def test_bad_records(own_pipeline):
     model, X, _ = own_pipeline
     record = X.to_dict("records")[0]
@@ -117,6 +175,12 @@ def test_bad_records(own_pipeline):
         model.predict([record, 3])
     with pytest.raises(ValueError, match=r"'x' holds numbers, but also \['many'\]"):
         model.predict([record | {"x": "many"}])
+    with pytest.raises(ValueError, match="'text' held text at fit"):
+        model.predict([record | {"text": "a"}, record | {"text": 3}])
+    with pytest.raises(ValueError, match="'level' held numbers at fit"):
+        model.predict([record, record | {"level": "10"}])
+    with pytest.raises(ValueError, match="'when' holds dates, but also"):
+        model.predict([record | {"when": "01/02/2024 18:00"}])
     with pytest.raises(TypeError, match="fitted on an array"):
         SubsembleRegressor(Ridge()).fit(*regression()).predict([record])
 

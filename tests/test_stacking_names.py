@@ -25,7 +25,7 @@ def test_named_estimators():
     learners = [("ridge", Ridge()), ("gone", "drop"), ("stump", STUMP)]
     ours = SuperLearnerRegressor(learners).fit(X, y).named_estimators_
     theirs = StackingRegressor(learners).fit(X, y).named_estimators_
-    assert ours.keys() == theirs.keys() and ours["gone"] == "drop"
+    assert list(ours) == ["ridge", "stump", "gone"] and ours["gone"] == "drop"
     assert_allclose(ours.ridge.coef_, theirs.ridge.coef_)
     model = SubsembleRegressor(Ridge()).fit(X, y)
     assert model.named_estimators_["ridge[1]"] is model.estimators_[1]
@@ -77,6 +77,7 @@ def test_passthrough_takes_raw_columns():
     model = SuperLearnerClassifier("mean", passthrough=True, cv=3).set_output(transform="pandas")
     assert log_loss(y, model.fit(X, y).predict_proba(X)) < 0.2
     for transformed in (model.transform(X), model.transform(dd.from_pandas(X, 3)).compute()):
+        assert transformed["mean"].dtype == float
         assert list(transformed.columns) == ["mean", "x0", "x1", "shop"]
         assert list(transformed["shop"].dropna()) == list(X["shop"].dropna())
 

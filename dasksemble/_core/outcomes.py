@@ -42,17 +42,6 @@ from dasksemble._core.types import Bounds, Columns, Estimator, Splitter
 _MOST_INDICATORS = 8
 
 
-class OneClassError(ValueError):
-    """A fit refuses such a y, and ``partial_fit`` goes on from the count."""
-
-    def __init__(self, labels: np.ndarray, n_rows: int) -> None:
-        super().__init__(labels, n_rows)
-        self.labels, self.n_rows = labels, n_rows
-
-    def __str__(self) -> str:
-        return f"y has one class only, {self.labels[0]!r}. A classifier needs two."
-
-
 class Outcome(ABC):
     """What y is."""
 
@@ -371,8 +360,6 @@ class Classes(Outcome):
     @classmethod
     def from_counts(cls, strata: CrossTable, groups: CrossTable | None) -> Outcome:
         labels = strata.levels["y"]
-        if len(labels) < 2:
-            raise OneClassError(labels, int(strata.counts.sum()))
         limits.check(len(labels), limits.CLASSES, "classes", "Merge some, or use a regressor.")
         if labels.dtype == object:
             is_text = [isinstance(label, str) for label in labels]

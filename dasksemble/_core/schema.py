@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from dasksemble._core.columns.families import refuse_other_kind, value_family
+from dasksemble._core.columns.families import dtype_name, refuse_other_kind, value_family
 from dasksemble._core.columns.reading import read_numbers
 from dasksemble._core.types import Features, LazyCollection, loaded_types
 
@@ -22,7 +22,10 @@ _STRING = pd.StringDtype(na_value=np.nan)
 def as_features(X: object) -> Features:
     """An in-memory X as a pandas object, a NumPy array or a CSR matrix."""
     if isinstance(X, str | os.PathLike):
-        raise TypeError("X is a path. Read it first, as with dask.dataframe.read_parquet(path).")
+        raise TypeError(
+            "X is a path or a text. Read it first, as with dask.dataframe.read_parquet(path) "
+            "or json.loads(text)."
+        )
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf" and X.shape[1]:
         return X  # the usual case, which is spared the checks below
     if isinstance(X, loaded_types("polars", "LazyFrame")):
@@ -96,15 +99,20 @@ def union_dtype(dtypes: Sequence[pd.CategoricalDtype]) -> pd.CategoricalDtype:
     return pd.CategoricalDtype(distinct, first.ordered)
 
 
+def _with_new_levels(known: pd.CategoricalDtype, given: pd.CategoricalDtype) -> pd.Index | None:
+    """The known levels, and then any others. None for numbers and text, whose mix would hide it."""
+    families = {value_family(None, each) for each in (known, given)}
+    if len(given.categories) and families == {"number", "text"}:
+        return None
+    new = given.categories.difference(known.categories)
+    return known.categories.append(new) if len(new) else known.categories
+
+
 def _recode(column: pd.Series, dtype: pd.CategoricalDtype) -> pd.Categorical:
     """Known levels keep their training codes; new ones go after them."""
     values = pd.Categorical(column).remove_unused_categories()
-    families = {value_family(None, each) for each in (values.dtype, dtype)}
-    if len(values.categories) and families == {"number", "text"}:
-        return values  # mixing them would hide the change
-    new = values.categories.difference(dtype.categories)
-    levels = dtype.categories.append(new) if len(new) else dtype.categories
-    return values.set_categories(levels, ordered=dtype.ordered)
+    levels = _with_new_levels(dtype, values.dtype)
+    return values if levels is None else values.set_categories(levels, ordered=dtype.ordered)
 
 
 def _is_na_string(dtype: object) -> bool:
@@ -120,6 +128,7 @@ class Schema:
     Attributes
     ----------
     families : what each named column held. It is empty if every learner reads raw columns itself.
+    dtypes : the names of those columns' dtypes, as far as they have any.
     is_sparse : whether X was a sparse matrix, if that is known.
     """
 
@@ -128,12 +137,13 @@ class Schema:
     categories: dict[Hashable, pd.CategoricalDtype] = field(default_factory=dict)
     families: dict[Hashable, str] = field(default_factory=dict)
     is_sparse: bool | None = None
+    dtypes: dict[Hashable, str] = field(default_factory=dict)
 
     def with_families(self, X: Features | LazyCollection) -> Schema:
         """This schema, with a record of what the columns of a pandas or Dask frame hold."""
         if self.names is None:
             return self
-        families = {}
+        families, dtype_names = {}, {}
         dtypes = dict(cast(pd.DataFrame, X).dtypes.items())
         for name in self.names:
             # Only their values tell what objects are, and those of a lazy frame are not at hand.
@@ -141,7 +151,9 @@ class Schema:
             family = value_family(values, self.categories.get(name, dtypes[name]))
             if family is not None:
                 families[name] = family
-        return replace(self, families=families)
+            if (text := dtype_name(values, dtypes[name])) is not None:
+                dtype_names[name] = text
+        return replace(self, families=families, dtypes=dtype_names)
 
     def extended_by(self, later: Schema) -> Schema:
         """With the levels that a later batch adds, after the known ones, whose codes stay."""
@@ -150,15 +162,17 @@ class Schema:
                 refuse_other_kind(name, self.families[name], later.families[name])
         categories = {}
         for name, dtype in self.categories.items():
-            new = later.categories[name].categories.difference(dtype.categories)
-            levels = dtype.categories.append(new) if len(new) else dtype.categories
-            categories[name] = pd.CategoricalDtype(levels, dtype.ordered)
+            levels = _with_new_levels(dtype, later.categories[name])
+            categories[name] = (
+                dtype if levels is None else pd.CategoricalDtype(levels, dtype.ordered)
+            )
         return replace(self, categories=categories, families=later.families | self.families)
 
     def match_families(self, X: Features) -> Features:
         """Conformed rows to predict, if their columns hold what they did at fit.
 
-        Numbers that have become text are read back. No other change can be undone for sure.
+        Numbers that have become text are read back, and times go back to their zone. No other
+        change can be undone for sure.
         """
         if not self.families:
             return X
@@ -167,6 +181,8 @@ class Schema:
         for name, dtype in frame.dtypes.items():
             given = self._changed_family(frame, name, dtype)
             if given is None:
+                if isinstance(dtype, pd.DatetimeTZDtype) and dtype != self.dtypes.get(name, dtype):
+                    read_back[name] = frame[name].astype(self.dtypes[name])
                 continue
             fitted = self.families[name]
             if (fitted, given) != ("number", "text") or name in self.categories:

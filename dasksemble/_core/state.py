@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from dasksemble._core.history import Batch, Scope, scopes_of
+from dasksemble._core.absent_classes import AbsentClasses
+from dasksemble._core.history import Batch, Scope, class_shares, scopes_of
 from dasksemble._core.losses import Loss
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import Outcome
@@ -77,6 +78,14 @@ class LevelOne:
     def rows_by_model(self) -> Rows:
         """The targets, with rows x models (x classes) as their features."""
         return Rows(self.outcome.by_model(self.predictions), self.targets)
+
+    @property
+    def absent_classes(self) -> np.ndarray:
+        """For each class, whether no row with weight has it. Numbers count as one class."""
+        if self.outcome.class_codes is None:
+            return np.array([False])
+        y, weight = self.targets["y"], self.targets.get("sample_weight")
+        return np.bincount(y, weight, len(self.outcome.class_codes)) == 0
 
     def take(self, index: np.ndarray) -> LevelOne:
         """Only the rows at these positions."""
@@ -168,6 +177,21 @@ class FittedState:
             return None
         scopes = scopes_of(self.batches, self.schema, self.outcome)
         return [scopes[model.batch] for model in self.level_one.models]
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Those of a named metalearner. For any other, all models count alike."""
+        return getattr(self.metalearner.estimator, "weights_", np.ones(len(self.level_one.models)))
+
+    def absent_classes(self, has_weight: np.ndarray | None = None) -> AbsentClasses | None:
+        """None if every model has met every class. `has_weight` overrides the metalearner's."""
+        has_met = np.array([scope.has_class for scope in self.scopes or ()])
+        if has_met.all():
+            return None
+        if has_weight is None:
+            has_weight = self.weights != 0
+        shares = class_shares([batch for batch in self.batches if batch.has_models])
+        return AbsentClasses(has_met, shares, has_weight)
 
     def select(self, numbers: Sequence[int]) -> FittedState:
         """Only these models. The metalearner stays as it is."""

@@ -106,7 +106,7 @@ def _stored_schema(schema: Schema) -> Stored:
         (name, _stored_levels(dtype.categories), dtype.ordered)
         for name, dtype in schema.categories.items()
     ]
-    return with_pairs(vars(schema), "families") | {"categories": categories}
+    return with_pairs(vars(schema), "families", "dtypes") | {"categories": categories}
 
 
 def _loaded_schema(stored: Stored) -> Schema:
@@ -114,7 +114,7 @@ def _loaded_schema(stored: Stored) -> Schema:
         name: pd.CategoricalDtype(_loaded_levels(levels), ordered)
         for name, levels, ordered in stored["categories"]
     }
-    return replace(Schema(**with_dicts(stored, "families")), categories=categories)
+    return replace(Schema(**with_dicts(stored, "families", "dtypes")), categories=categories)
 
 
 def _stored_levels(levels: pd.Index) -> np.ndarray | bytes:

@@ -104,6 +104,7 @@ class Census:
     is_dense_table: bool
     is_numeric: bool
     is_weighted: bool
+    mean_weight: float
 
     @cached_property
     def n_rows(self) -> int:

@@ -26,6 +26,17 @@ _OBJECT_BYTES = 16  # a guess, for a value that is not a plain number
 _LABEL_BYTES = 24  # y, the row's position and its label columns
 
 
+class OneClassError(ValueError):
+    """A fit refuses such a y, and ``partial_fit`` goes on from the total weight of its rows."""
+
+    def __init__(self, labels: np.ndarray, total_weight: float) -> None:
+        super().__init__(labels, total_weight)
+        self.labels, self.total_weight = labels, total_weight
+
+    def __str__(self) -> str:
+        return f"y has one class only, {self.labels.tolist()[0]!r}. A classifier needs two."
+
+
 def take_census(table: Table, stratifier: Stratifier, hash_all: bool) -> Census:
     """Count the table. With `hash_all`, also hash all of it, as a checkpoint needs."""
     if stratifier.by_partition and isinstance(table, MemoryTable):
@@ -46,6 +57,9 @@ def take_census(table: Table, stratifier: Stratifier, hash_all: bool) -> Census:
     _check(chunks, n_rows)
 
     strata = CrossTable([chunk.strata for chunk in chunks if chunk.strata is not None])
+    total_weight = sum(chunk.total_weight for chunk in chunks)
+    if "y" in strata.levels and len(strata.levels["y"]) == 1:
+        raise OneClassError(strata.levels["y"], total_weight)
     by_group = [chunk.groups for chunk in chunks if chunk.groups is not None]
     groups = CrossTable(by_group) if by_group else None
     is_sparse = sparse.issparse(table.X) or sparse.issparse(getattr(table.X, "_meta", None))
@@ -70,6 +84,7 @@ def take_census(table: Table, stratifier: Stratifier, hash_all: bool) -> Census:
         row_bytes=_feature_bytes(table, row_values) + _LABEL_BYTES,
         is_dense_table=is_dense_table,
         is_numeric=is_dense_table and all(map(is_real_dtype, _dtypes(table))),
+        mean_weight=total_weight / n_rows,
         is_weighted="sample_weight" in {*table.named, *table.separate},
     )
 
@@ -93,7 +108,7 @@ class _ChunkCounts:
     groups: Tally | None = None
     stratum_cells: np.ndarray | None = None
     y_range: Bounds | None = None
-    has_weight: bool = False
+    total_weight: float = 0
     categories: Mapping[Hashable, pd.CategoricalDtype] = field(default_factory=dict)
     fingerprint: str | None = None
 
@@ -118,7 +133,7 @@ def _count_chunk(rows: Rows, number: int, counter: _Counter) -> _ChunkCounts:
         groups=groups,
         stratum_cells=cells if keeps_cells else None,
         y_range=y_range,
-        has_weight=n_rows > 0 if checked.weight is None else bool(checked.weight.any()),
+        total_weight=n_rows if checked.weight is None else float(checked.weight.sum()),
         categories=categorical_dtypes(rows.X) if n_rows else {},
         fingerprint=None if fingerprinter is None else fingerprinter(rows),
     )
@@ -128,7 +143,7 @@ def _check(chunks: Sequence[_ChunkCounts], n_rows: int) -> None:
     if n_rows == 0:
         raise ValueError("X has 0 rows. Check the files and filters that it comes from.")
     refuse_faults(sum((chunk.faults for chunk in chunks), Counter[str]()), n_rows)
-    if not any(chunk.has_weight for chunk in chunks):
+    if not any(chunk.total_weight for chunk in chunks):
         raise ValueError("sample_weight is zero in every row. Give some row a positive weight.")
 
 

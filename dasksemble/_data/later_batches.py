@@ -19,7 +19,7 @@ def like_earlier(X: Data, arguments: Mapping[str, Argument], schema: Schema, own
     """X with the earlier features in their order, and any columns that `arguments` name."""
     named = [each for each in arguments.values() if each is not None and names_a_column(each, X)]
     X = chunked_by_rows(X)
-    if schema.width is not None and are_records(X):
+    if are_records(X, schema):
         X = frame_of_records(X, schema, also=named)
     features = X if is_lazy(X) else as_features(X)
     schema.check(features, owner)

@@ -115,7 +115,7 @@ def _in_scope(model: Model, scope: Scope, steps: FeatureSteps) -> _Predictor:
     """For a model whose batch lacked some of today's classes or levels."""
     predict = _predictor(model, scope.outcome, steps)
     first_steps = [] if reads_raw_columns(model.estimator) else [scope.with_known_levels]
-    return lambda batch: scope.with_all_classes(predict(batch.after(first_steps)))
+    return lambda batch: scope.widened(predict(batch.after(first_steps)))
 
 
 class _SingleModel:

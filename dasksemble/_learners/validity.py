@@ -1,12 +1,13 @@
 """Refuse learners and metalearners that can't work, before any of them is fitted."""
 
+import numpy as np
 from sklearn.utils import get_tags
 
 from dasksemble._core.checks import is_option, require
 from dasksemble._core.outcomes import Outcome
 from dasksemble._core.types import Estimator
 from dasksemble._learners.fitting import check_can_fit
-from dasksemble.metalearners import NAMED_METALEARNERS, WeightedMetalearner
+from dasksemble.metalearners import NAMED_METALEARNERS, LinearClassifier, WeightedMetalearner
 
 
 def check_is_estimator(estimator: Estimator, role: str, outcome_type: type[Outcome]) -> None:
@@ -33,7 +34,7 @@ def check_final_estimator(
     final: str | Estimator, outcome_type: type[Outcome], passthrough: bool
 ) -> None:
     """Check the parameter, as far as that can be done without the data."""
-    if isinstance(final, str):
+    if final is None or isinstance(final, str):
         names = list(NAMED_METALEARNERS[outcome_type.estimator_type])
         require(final in names, "final_estimator", final, f"an estimator or one of {names}")
     else:
@@ -56,3 +57,17 @@ def check_can_stack(
         if isinstance(final, WeightedMetalearner):
             final.check_problem(outcome, n_models)
         check_can_fit("final_estimator", final, outcome, is_weighted)
+
+
+def check_keeps_classes(
+    final: str | Estimator, is_lost: np.ndarray, outcome: Outcome, passthrough: bool = False
+) -> None:
+    """Refuse a metalearner that can't predict the known classes that the latest batch lacks."""
+    has_coefficients_by_class = is_option(final, "linear") or isinstance(final, LinearClassifier)
+    only_weighs = isinstance(final, str | WeightedMetalearner) and not has_coefficients_by_class
+    if is_lost.any() and (passthrough or not only_weighs):
+        raise ValueError(
+            f"The batch lacks the classes {outcome.as_given(np.flatnonzero(is_lost))}, which this "
+            "metalearner would then never predict. Add rows of them, or use the default "
+            "final_estimator and no passthrough."
+        )

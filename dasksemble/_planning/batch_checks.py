@@ -10,6 +10,7 @@ from dasksemble._core.checks import is_count, is_option
 from dasksemble._core.ensemble import Subsemble
 from dasksemble._core.outcomes import Classes, Continuous, Outcome
 from dasksemble._core.state import FittedState
+from dasksemble._planning.plan import Plan
 from dasksemble.leafwise import Leafwise
 from dasksemble.metalearners import WeightedMetalearner
 
@@ -40,7 +41,7 @@ def known_classes(
         return known
     if not is_classifier(ensemble):
         raise ValueError("classes is for classifiers. Leave it out.")
-    labels = np.unique(np.asarray(classes))
+    labels = np.unique(list(classes) if isinstance(classes, set) else np.asarray(classes))
     if known is None:
         return Classes.of(labels)
     if labels.tolist() != known.labels.tolist():
@@ -51,25 +52,38 @@ def known_classes(
     return known
 
 
-def rows_per_class(outcome: Classes, labels: np.ndarray, counts: ArrayLike) -> np.ndarray:
-    """For each class of the outcome, from the counts of the batch's own labels."""
+def class_sizes(outcome: Classes, labels: np.ndarray, sizes: ArrayLike) -> np.ndarray:
+    """For each class of the outcome, from the sizes of the batch's own labels."""
     known = set(outcome.labels.tolist())
     if new := [label for label in labels.tolist() if label not in known]:
         raise ValueError(
-            f"y has the labels {new}, but the classes are {outcome.labels}. List all that will "
-            "ever come as classes= in the first call of partial_fit, or leave those rows out."
+            f"y has the labels {new}, but the classes are {outcome.labels}. Leave those rows out; "
+            "or start again, with all labels as classes= in the first call of partial_fit."
         )
-    return np.bincount(outcome.as_labelled(labels), np.asarray(counts), len(outcome.labels))
+    return np.bincount(outcome.as_labelled(labels), np.asarray(sizes), len(outcome.labels))
 
 
 def check_size(ensemble: Subsemble, n_rows: int, has_own_splits: bool) -> None:
-    """As far as the parameters tell. Planning refuses whatever else is too small."""
+    """As far as the parameters tell, so that one error gives the whole size."""
     needed, cv = LEAST_LEVEL_ONE_ROWS, ensemble.cv
     if not has_own_splits:
         if is_count(cv) and is_count(ensemble.subsets):
             needed = max(needed, int(cv) * int(ensemble.subsets))
         elif isinstance(cv, float):
             needed = math.ceil(needed / cv)
+    _require_rows(n_rows, needed)
+
+
+def check_level_one(plan: Plan, n_rows: int) -> None:
+    """For what only the plan tells, such as the share of the rows that a splitter tests."""
+    if plan.max_level_one_rows < min(LEAST_LEVEL_ONE_ROWS, n_rows):
+        raise ValueError(f"partial_fit needs level_one_rows of {LEAST_LEVEL_ONE_ROWS} or more.")
+    if plan.expected_level_one_rows < LEAST_LEVEL_ONE_ROWS:
+        rows_per_validated = n_rows / max(plan.expected_level_one_rows, 1)
+        _require_rows(n_rows, math.ceil(LEAST_LEVEL_ONE_ROWS * rows_per_validated))
+
+
+def _require_rows(n_rows: int, needed: int) -> None:
     if n_rows < needed:
         raise ValueError(
             f"This batch has {n_rows} rows (n_samples={n_rows}), too few to validate: it needs at "
@@ -82,16 +96,6 @@ def check_same_loss(earlier: Outcome, own: Outcome) -> None:
         raise ValueError(
             f"The ensemble was fitted for the {earlier.risk_description}, but its parameters now "
             f"ask for the {own.risk_description}. Set them back, or call fit."
-        )
-
-
-def check_no_class_is_lost(before: np.ndarray, own: np.ndarray, outcome: Outcome) -> None:
-    """For a scikit-learn metalearner, which learns from the last batch alone."""
-    if (is_lost := (before > 0) & (own == 0)).any():
-        raise ValueError(
-            f"This batch lacks the classes {outcome.as_given(np.flatnonzero(is_lost))}, which this "
-            "metalearner would then never predict. Add rows of them, or use the default "
-            "final_estimator and no passthrough."
         )
 
 

@@ -105,6 +105,8 @@ def validation_strategy(cv: CV) -> ValidationStrategy:
     """Refuses a ``cv`` parameter that is not valid."""
     if is_option(cv, "auto"):
         return Automatic()
+    if is_option(cv, "prefit"):
+        raise ValueError('There is no cv="prefit". Wrap each fitted learner in FrozenEstimator.')
     if is_count(cv, 2):
         return KFolds(int(cv))
     if is_splitter(cv):

@@ -32,8 +32,7 @@ def apply_predictor(predictor: Predictor, method: Method, X: Data) -> np.ndarray
     X = chunked_by_rows(X)
     if is_lazy(X):
         return _lazily(predictor, method, X)
-    # With no width, the learners were fitted on one object for each row, as by a DictVectorizer.
-    if predictor.schema.width is not None and are_records(X):
+    if are_records(X, predictor.schema):
         X = frame_of_records(X, predictor.schema, as_objects=predictor.takes_any_dtype)
     features = as_features(X)
     predictor.schema.check(features, predictor.owner)

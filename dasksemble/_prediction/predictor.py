@@ -1,15 +1,13 @@
 """What a fitted ensemble predicts for one batch of rows in memory."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal, cast
 
 import numpy as np
 import pandas as pd
 
-from dasksemble._core.history import Scope
-from dasksemble._core.models import Model
-from dasksemble._core.outcomes import Classes, Outcome
+from dasksemble._core.absent_classes import AbsentClasses, needed_models
+from dasksemble._core.outcomes import Classes
 from dasksemble._core.state import FittedState
 from dasksemble._core.types import Features
 from dasksemble._learners.inspection import reads_raw_columns
@@ -58,6 +56,7 @@ class Predictor:
         self.passthrough_names = state.passthrough_names
         self._models = state.final_models
         self._scopes = state.scopes
+        self._absent = state.absent_classes()
         self._combiner = state.combiner
         self._state = state
 
@@ -79,12 +78,11 @@ class Predictor:
         if method == "transform":
             return self._transformed(X)
         if method == "transform_with_features":
-            whole = self._with_features(X)
-            return whole.to_numpy() if isinstance(whole, pd.DataFrame) else cast(np.ndarray, whole)
+            return cast(np.ndarray, self._with_features(X))  # or a frame, or a sparse matrix
         if method == "decision_function":
             return self._decision_scores(X)
         if isinstance(method, Interval):
-            Z = self._all_models.predict(X)
+            Z = self._by_model(X)
             return method.around(combine(self._combiner, Z, X), Z, self.outcome)
         prediction = self._prediction(X)
         if method == "prediction":
@@ -93,8 +91,12 @@ class Predictor:
             return self.outcome.decide(prediction)
         return self.outcome.as_output(prediction)
 
+    def _by_model(self, X: Features) -> np.ndarray:
+        Z = self._all_models.predict(X)
+        return Z if self._absent is None else self._absent.filled(Z)
+
     def _transformed(self, X: Features) -> np.ndarray:
-        return self._all_models.predict(X).reshape(X.shape[0], len(self.column_names))
+        return self._by_model(X).reshape(X.shape[0], len(self.column_names))
 
     def _with_features(self, X: Features) -> Features:
         """The metalearner's input."""
@@ -115,7 +117,7 @@ class Predictor:
     def _prediction(self, X: Features) -> np.ndarray:
         if isinstance(self._combiner.metalearner.estimator, WeightedMetalearner) and X.shape[0]:
             return self._weighted_sum(X)
-        return combine(self._combiner, self._all_models.predict(X), X)
+        return combine(self._combiner, self._by_model(X), X)
 
     @cached_property
     def _all_models(self) -> ModelGroup:
@@ -124,25 +126,29 @@ class Predictor:
     @cached_property
     def _weighted_sum(self) -> _WeightedSum:
         metalearner = cast(WeightedMetalearner, self._combiner.metalearner.estimator)
-        return _WeightedSum(self._models, self._scopes, metalearner, self.outcome)
+        # With no weight at all, one model still checks the input.
+        numbers = np.flatnonzero(needed_models(metalearner.weights_, self._absent)).tolist() or [0]
+        scopes = self._scopes and [self._scopes[number] for number in numbers]
+        models = ModelGroup([self._models[number] for number in numbers], self.outcome, scopes)
+        absent = self._absent and self._absent.select(numbers)
+        return _WeightedSum(models, numbers, absent, metalearner)
 
 
 class _WeightedSum:
-    """A named metalearner's prediction as a running sum over the models that have weight."""
+    """A named metalearner's prediction as a running sum over the models with these numbers."""
 
     def __init__(
         self,
-        models: Sequence[Model],
-        scopes: Sequence[Scope] | None,
+        models: ModelGroup,
+        numbers: list[int],
+        absent: AbsentClasses | None,
         metalearner: WeightedMetalearner,
-        outcome: Outcome,
     ) -> None:
+        self.models = models
+        self.numbers = numbers
+        self.absent = absent
         self.metalearner = metalearner
-        self.outcome = outcome
-        # With no weight at all, one model still checks the input.
-        self.numbers = np.flatnonzero(metalearner.weights_).tolist() or [0]
-        scopes = scopes and [scopes[number] for number in self.numbers]
-        self.models = ModelGroup([models[number] for number in self.numbers], outcome, scopes)
+        self.outcome = outcome = models.outcome
         # A weighted sum of linear models is one linear model.
         self.merged_coefficients = None
         if self.models.linear and outcome.is_unbounded and not metalearner.has_link():
@@ -156,6 +162,9 @@ class _WeightedSum:
         score = np.asarray(self.metalearner.intercept_)
         if merged is not None:
             score = score + merged[0]
-        for position, prediction in self.models.predict_each(X, skip_linear=merged is not None):
+        predictions = self.models.predict_each(X, skip_linear=merged is not None)
+        if self.absent is not None:
+            predictions = enumerate(self.absent.filled(self.models.predict(X)).swapaxes(0, 1))
+        for position, prediction in predictions:
             score = score + self.metalearner.term(self.numbers[position], prediction)
         return self.outcome.clip(self.metalearner.inverse_link(score))

@@ -18,7 +18,7 @@ from dasksemble._prediction.predictor import Predictor
 
 
 def score(predictor: Predictor, X: Data, y: Argument, sample_weight: Argument) -> float:
-    if predictor.schema.names is not None and are_records(X):
+    if are_records(X, predictor.schema):
         named = [each for each in (y, sample_weight) if isinstance(each, str)]
         X = frame_of_records(X, predictor.schema, also=named)
     table = read_table(X, {"y": y, "sample_weight": sample_weight})

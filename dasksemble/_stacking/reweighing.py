@@ -1,7 +1,7 @@
 """Weigh the models of all batches on the level one of the latest.
 
 There are two candidates. The prior averages the earlier ensemble and the batch's own, by their
-rows, and is right if nothing has changed. The refit knows only this batch, and is right if much
+sizes, and is right if nothing has changed. The refit knows only this batch, and is right if much
 has. The result lies between them, as near to the refit as held-out rows support.
 """
 
@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
-from scipy import special
 
-from dasksemble._core.history import Batch, class_shares
+from dasksemble._core.absent_classes import neutral_intercepts
+from dasksemble._core.history import Batch, class_shares, classes_with_models
 from dasksemble._core.models import Model
 from dasksemble._core.state import LevelOne
 from dasksemble._core.types import Estimator
@@ -19,37 +19,19 @@ from dasksemble._solvers.problem import Solution
 from dasksemble._solvers.shrinkage import is_clearly_worse
 from dasksemble._stacking.level_one import splits_of_units
 from dasksemble._stacking.metalearner import fit_metalearner
-from dasksemble.metalearners import WeightedMetalearner
+from dasksemble.metalearners import NonNegativeClassifier, WeightedMetalearner
 
-_SHARES_OF_REFIT = 0, 0.25, 0.5, 0.75, 1
-_MOST_ABSENT_SHARE = 0.05  # of all rows, in the classes that a batch lacks
+_SHARES_OF_REFIT = np.array([0, 0.25, 0.5, 0.75, 1])
+_SMALL_BATCH = 0.1  # of the size of the earlier batches
 _NEGLIGIBLE_SHARE = 0.005  # of all weight, for the models of one batch together
 
 
-def fit_weights(final_estimator: str | Estimator, level_one: LevelOne) -> WeightedMetalearner:
-    fitted = fit_metalearner(final_estimator, level_one, level_one.predictions)
-    return cast(WeightedMetalearner, fitted.estimator)
-
-
-def with_absent_classes_like(
-    metalearner: WeightedMetalearner, level_one: LevelOne, reference: np.ndarray
+def fit_weights(
+    final_estimator: str | Estimator, level_one: LevelOne, batches: Sequence[Batch]
 ) -> WeightedMetalearner:
-    """A class that level one lacks has had its intercept driven far down. This restores it.
-
-    On average, such a class gets the odds that it has in the `reference` probabilities.
-    """
-    coefficients, intercept = metalearner.solution
-    if np.ndim(intercept) == 0:
-        return metalearner
-    is_absent = _absent_classes(level_one)
-
-    def log_odds(scores: np.ndarray) -> np.ndarray:
-        of_present = special.logsumexp(scores[:, ~is_absent], axis=1, keepdims=True)
-        return (scores - of_present).mean(axis=0)
-
-    scores = metalearner._scores(level_one.predictions)
-    shift = log_odds(np.log(np.maximum(reference, 1e-12))) - log_odds(scores)
-    return metalearner.with_solution(Solution(coefficients, intercept + is_absent * shift))
+    """A named metalearner, on a level one that may lack some classes."""
+    fitted = fit_metalearner(final_estimator, level_one, level_one.predictions).estimator
+    return _neutral_on(level_one.absent_classes, cast(WeightedMetalearner, fitted), batches)
 
 
 def reweighed(
@@ -61,20 +43,28 @@ def reweighed(
 ) -> WeightedMetalearner:
     """The metalearner of all models. `own` is that of the last batch, whose models come last."""
     level_one = level_one.take(np.flatnonzero(level_one.rows_by_model.weight_or_ones))
-    refit = fit_weights(final_estimator, level_one)
+    if not level_one.outcome.informative_rows(level_one.targets["y"]):
+        raise ValueError(
+            "The rows of this batch that can validate the earlier models hold one class only. "
+            "They are those with weight, in groups that no earlier batch had. Add such rows."
+        )
+    refit = fit_weights(final_estimator, level_one, batches)
     if not refit.can_be_shrunk:
         return refit
     refit = refit.with_limits_of(earlier)
 
+    *before, batch = batches
     batch_of_model = np.array([model.batch for model in level_one.models])
-    earlier_rows = _rows_behind(earlier, batch_of_model, batches[:-1])
-    own_rows = batches[-1].rows_per_class.sum()
-    prior = _side_by_side(earlier.solution, own.solution, own_rows / (own_rows + earlier_rows))
-    solution = prior
-    if _can_judge(level_one, batches):
-        prior_model = refit.with_solution(prior)
-        share = _validated_share(prior_model, final_estimator, level_one)
-        solution = _between(prior, _like_prior(refit, prior_model, level_one).solution, share)
+    weight_shares = _shares_of_batches(earlier.weights_, batch_of_model, before)
+    earlier = _neutral_on(~classes_with_models(before), earlier, batches)
+    own_share = batch.size / (batch.size + _effective_size(weight_shares, before))
+    prior = refit.with_solution(_side_by_side(earlier.solution, own.solution, own_share))
+
+    # A small batch may hold one corner of the data, and must not undo what large ones have taught.
+    usual_size = weight_shares @ [each.size for each in before]
+    reach = min(batch.size / usual_size / _SMALL_BATCH, 1) ** 2
+    share = reach * _validated_share(prior, final_estimator, level_one, batches)
+    solution = _between(prior.solution, refit.solution, share)
     return refit.with_solution(_without_negligible_batches(solution, batch_of_model))
 
 
@@ -89,17 +79,38 @@ def with_base_rates(
     return metalearner.with_solution(Solution(coefficients, intercept + shift))
 
 
-def _rows_behind(
-    earlier: WeightedMetalearner, batch_of_model: np.ndarray, batches: Sequence[Batch]
-) -> float:
-    """The rows that the earlier ensemble is worth: all, unless weight has left some batches."""
-    rows = np.array([batch.rows_per_class.sum() for batch in batches])
-    sizes = np.abs(earlier.weights_)
-    if not sizes.any():
-        return rows.sum()
-    shares = np.bincount(batch_of_model[: len(sizes)], sizes, len(rows)) / sizes.sum()
-    share_with_models = rows[[batch.has_models for batch in batches]].sum() / rows.sum()
-    return 1 / np.sum(shares**2 / rows) / share_with_models
+def _neutral_on(
+    is_absent: np.ndarray, metalearner: WeightedMetalearner, batches: Sequence[Batch]
+) -> WeightedMetalearner:
+    """A fit drives the intercept of an absent class far down. Only the default has one to mend."""
+    if not (is_absent.any() and isinstance(metalearner, NonNegativeClassifier)):
+        return metalearner
+    weights, intercepts = metalearner.solution
+    shares = class_shares([batch for batch in batches if batch.has_models])
+    mended = neutral_intercepts(np.asarray(intercepts), weights.sum(), shares, is_absent)
+    return metalearner.with_solution(Solution(weights, mended))
+
+
+def _shares_of_batches(
+    weights: np.ndarray, batch_of_model: np.ndarray, batches: Sequence[Batch]
+) -> np.ndarray:
+    """Each batch's share of these weights. If all are zero, its share of the rows."""
+    totals = np.bincount(batch_of_model[: len(weights)], np.abs(weights), len(batches))
+    if not totals.any():
+        totals = np.array([batch.size * batch.has_models for batch in batches])
+    return totals / totals.sum()
+
+
+def _effective_size(weight_shares: np.ndarray, batches: Sequence[Batch]) -> float:
+    """The size of one batch whose model would vary as little as this average of the batches'.
+
+    That is their total if the weights follow their sizes, and less if some have lost theirs.
+    """
+    sizes = np.array([batch.size for batch in batches])
+    variance = np.sum(weight_shares**2 / sizes)
+    # A batch of one class has no weight, but counts through the intercept.
+    share_with_models = sizes[[batch.has_models for batch in batches]].sum() / sizes.sum()
+    return 1 / variance / share_with_models
 
 
 def _side_by_side(first: Solution, second: Solution, share_of_second: float) -> Solution:
@@ -118,28 +129,11 @@ def _between(start: Solution, end: Solution, share: float) -> Solution:
     )
 
 
-def _absent_classes(level_one: LevelOne) -> np.ndarray:
-    rows, n_classes = level_one.rows_by_model, len(cast(np.ndarray, level_one.outcome.class_codes))
-    return np.bincount(rows.y, rows.weight, n_classes) == 0
-
-
-def _can_judge(level_one: LevelOne, batches: Sequence[Batch]) -> bool:
-    """Without a common class, weight would leave the only models that know it."""
-    if level_one.outcome.class_codes is None:
-        return True
-    return class_shares(batches)[_absent_classes(level_one)].sum() <= _MOST_ABSENT_SHARE
-
-
-def _like_prior(
-    refit: WeightedMetalearner, prior: WeightedMetalearner, level_one: LevelOne
-) -> WeightedMetalearner:
-    if level_one.outcome.width == 1:
-        return refit
-    return with_absent_classes_like(refit, level_one, prior.predict_proba(level_one.predictions))
-
-
 def _validated_share(
-    prior: WeightedMetalearner, final_estimator: str | Estimator, level_one: LevelOne
+    prior: WeightedMetalearner,
+    final_estimator: str | Estimator,
+    level_one: LevelOne,
+    batches: Sequence[Batch],
 ) -> float:
     """The refit's share that does best on held-out halves; 0 unless that is clearly worse."""
     outcome, rows = level_one.outcome, level_one.rows_by_model
@@ -148,13 +142,11 @@ def _validated_share(
     for train, test in splits_of_units(rows, n_folds=2, seed=level_one.seed):
         if not outcome.informative_rows(rows.y[train]):
             return 0
-        half = level_one.take(train)
-        refit = _like_prior(fit_weights(final_estimator, half), prior, half)
+        refit = fit_weights(final_estimator, level_one.take(train), batches)
+        Z = level_one.predictions[test]
         for number, share in enumerate(_SHARES_OF_REFIT):
             blend = prior.with_solution(_between(prior.solution, refit.solution, share))
-            prediction = Model(blend, outcome.class_codes).predict(
-                level_one.predictions[test], outcome
-            )
+            prediction = Model(blend, outcome.class_codes).predict(Z, outcome)
             losses[number, test] = loss.values(outcome.clip(prediction), rows.y[test])
     losses *= rows.weight_or_ones
     best = losses.sum(axis=1).argmin()

@@ -7,15 +7,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
+from dasksemble._core.absent_classes import AbsentClasses
 from dasksemble._core.history import Batch, class_shares, scopes_of
 from dasksemble._core.models import Model
 from dasksemble._core.outcomes import Continuous, Outcome, widest
 from dasksemble._core.schema import Schema
 from dasksemble._core.state import BlockCounts, FittedState, LevelOne, ModelRecord, SkippedModel
-from dasksemble._core.types import Estimator
 from dasksemble._stacking.reweighing import (
-    fit_weights,
-    with_absent_classes_like,
     with_base_rates,
 )
 from dasksemble.metalearners import WeightedMetalearner
@@ -42,35 +40,30 @@ def batches_of(state: FittedState) -> Sequence[Batch]:
     shares = np.ones(1)
     if (codes := state.outcome.class_codes) is not None:
         shares = np.maximum(np.bincount(rows.y, minlength=len(codes)), 0.5) / len(rows)
-    return [Batch(max(n_rows, 1) * shares, n_levels_in(state.schema))]
+    return [Batch(max(n_rows, 1) * rows.weight_or_ones.mean() * shares, n_levels_in(state.schema))]
 
 
 def n_levels_in(schema: Schema) -> list[int]:
     return [len(dtype.categories) for dtype in schema.categories.values()]
 
 
-def with_all_classes(
-    own: FittedState, outcome: Outcome, batches: Sequence[Batch], final_estimator: str | Estimator
-) -> FittedState:
-    """The ensemble of the last batch, which may lack some classes of the `outcome`."""
+def widened(own: FittedState, outcome: Outcome, batches: Sequence[Batch]) -> FittedState:
+    """The state of the last batch, with all classes in its level one. Its metalearner is kept."""
     own = replace(own, batches=batches)
     scope = scopes_of(batches, own.schema, outcome)[-1]
     if scope.has_class.all():
         return own
     rows = own.level_one.rows_by_model
-    Z = np.stack([scope.with_all_classes(each) for each in rows.X.swapaxes(0, 1)], axis=1)
+    Z = np.stack([scope.widened(each) for each in rows.X.swapaxes(0, 1)], axis=1)
+    has_met, has_weight = np.tile(scope.has_class, (Z.shape[1], 1)), np.ones(Z.shape[1], bool)
+    Z = AbsentClasses(has_met, class_shares(batches), has_weight).filled(Z)
     level_one = replace(
         own.level_one,
         outcome=outcome,
         predictions=Z.reshape(len(Z), -1),
         targets=rows.columns | {"y": np.flatnonzero(scope.has_class)[rows.y]},
     )
-    level_one = _with_risks(level_one)
-    if isinstance(own.metalearner.estimator, WeightedMetalearner):
-        fitted = fit_weights(final_estimator, level_one)
-        fitted = with_absent_classes_like(fitted, level_one, class_shares(batches)[None])
-        own = replace(own, metalearner=Model(fitted, outcome.class_codes))
-    return replace(own, level_one=level_one)
+    return replace(own, level_one=_with_risks(level_one))
 
 
 def joined(earlier: FittedState, own: FittedState, predicted: EarlierPredictions) -> FittedState:
@@ -91,9 +84,9 @@ def joined(earlier: FittedState, own: FittedState, predicted: EarlierPredictions
         predictions=outcome.clip(np.hstack([predicted.predictions, sample.predictions])),
         is_built_in=earlier.level_one.is_built_in and sample.is_built_in,
     )
-    return replace(
+    both = replace(
         own,
-        level_one=_with_risks(level_one),
+        level_one=level_one,
         estimators=[*earlier.estimators, *own.estimators],
         blocks=_joined_blocks(earlier.blocks, own.blocks, number),
         column_kinds=own.column_kinds | _read_columns(earlier),
@@ -105,6 +98,11 @@ def joined(earlier: FittedState, own: FittedState, predicted: EarlierPredictions
             *(each._replace(**_named(each, number)) for each in own.skipped),
         ],
     )
+    has_weight = np.append(earlier.weights, np.ones(len(new_models))) != 0
+    if (absent := both.absent_classes(has_weight)) is not None:
+        Z = absent.filled(level_one.rows_by_model.X)
+        level_one = replace(level_one, predictions=Z.reshape(len(Z), -1))
+    return replace(both, level_one=_with_risks(level_one))
 
 
 def with_one_class(earlier: FittedState, batch: Batch) -> FittedState:
@@ -134,11 +132,9 @@ def _named(model: ModelRecord | SkippedModel, batch: int) -> dict[str, Any]:
 
 def _older(earlier: FittedState) -> list[ModelRecord]:
     """The earlier models, with the count of the times that they have had no weight."""
-    models = earlier.level_one.models
-    weights = getattr(earlier.metalearner.estimator, "weights_", np.ones(len(models)))
     return [
         replace(model, times_idle=0 if weight else model.times_idle + 1)
-        for model, weight in zip(models, weights, strict=True)
+        for model, weight in zip(earlier.level_one.models, earlier.weights, strict=True)
     ]
 
 

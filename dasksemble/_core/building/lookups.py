@@ -11,8 +11,8 @@ import pandas as pd
 
 from dasksemble._core.arrays import starts
 
-_FEW_ROWS = 256  # with more, it pays to build a hash table for each column
-_FEW_ROWS_FOR_CURVES = 16
+_MOST_SEARCHED_ROWS = 256  # with more, it pays to build a hash table for each column
+_MOST_ROWS_FOR_ALL_CURVES = 16  # with more, it pays to take one curve after another
 
 
 class Positions:
@@ -22,7 +22,7 @@ class Positions:
         self.known = known
 
     def __call__(self, columns: np.ndarray) -> np.ndarray:
-        if columns.shape[1] <= _FEW_ROWS:
+        if columns.shape[1] <= _MOST_SEARCHED_ROWS:
             keys, positions = self._sorted
             wanted = _keys(np.arange(len(columns))[:, None], columns)
             found = keys.searchsorted(wanted)
@@ -89,7 +89,7 @@ class Curves:
         self.slopes = np.concatenate([[], *slopes])
 
     def __call__(self, columns: np.ndarray) -> np.ndarray:
-        if columns.shape[1] > _FEW_ROWS_FOR_CURVES:
+        if columns.shape[1] > _MOST_ROWS_FOR_ALL_CURVES:
             result = np.empty_like(columns)
             for curve, column, out in zip(self.curves, columns, result, strict=True):
                 out[:] = np.interp(column, *curve)

@@ -5,10 +5,13 @@ kind, in contrast, comes from its values: one of the family "text" may be of the
 """
 
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import NoReturn
 
 import pandas as pd
 from pandas.api import types
+
+DATE_OBJECTS = "date"  # in the place of a dtype's name
 
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
 _DASK_UNKNOWN_LEVELS = ["__UNKNOWN_CATEGORIES__"]
@@ -48,6 +51,16 @@ def value_family(values: pd.Series | pd.Index | None, dtype: object) -> str | No
     if family(dtype) in ("text", "category") and not types.is_string_dtype(dtype):
         return None  # intervals, for example
     return family(dtype)
+
+
+def dtype_name(values: pd.Series | None, dtype: object) -> str | None:
+    """A text that pandas takes for this dtype, or `DATE_OBJECTS`. None if there is no such text."""
+    if values is not None and types.infer_dtype(values) == "date":
+        return DATE_OBJECTS
+    with suppress(TypeError, NotImplementedError):
+        if types.pandas_dtype(str(dtype)) == dtype:
+            return str(dtype)
+    return None
 
 
 def holds_numbers(values: pd.Series | pd.Index) -> bool:

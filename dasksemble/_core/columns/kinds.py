@@ -37,6 +37,8 @@ def _decide(name: Hashable, column: Survey) -> Reading:
         return {"kind": "date", "zoned": column.family == "zoned date"}
     if column.counts is None:
         reading: Reading = {"kind": column.family}
+        if column.is_single:
+            reading["single"] = True
         if column.n_infinite:
             reading["note"] = f"infinity is read as missing, in {column.n_infinite:,} of the rows"
         return reading

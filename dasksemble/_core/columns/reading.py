@@ -31,6 +31,7 @@ class Reading(TypedDict, total=False):
     kind: str  # "number", "date", "duration", "category", "text" or "dropped"
     format: str  # a key of parsing.NUMBER_FORMATS, a strftime format, or parsing.ISO
     unit: str  # written beside each number
+    single: bool  # whether numbers were in single precision
     zoned: bool  # whether dates have a time zone
     lenient: bool  # whether an axis of regions takes what is not a number as missing
     note: str  # what is dropped or read as missing
@@ -51,6 +52,15 @@ def read_numbers(name: Hashable, column: pd.Series, reading: Reading) -> np.ndar
     if is_categorical:
         column = column.astype(object)
     return column.to_numpy(float, na_value=np.nan)
+
+
+def in_precision(numbers: np.ndarray, reading: Reading) -> np.ndarray:
+    """0.3 from JSON must be the same value as the 0.3 that was met in single precision."""
+    if not reading.get("single"):
+        return numbers
+    with np.errstate(over="ignore"):
+        rounded = numbers.astype(np.float32)
+    return np.where(np.isinf(rounded), numbers, rounded)
 
 
 def read_dates(name: Hashable, column: pd.Series, reading: Reading) -> np.ndarray:

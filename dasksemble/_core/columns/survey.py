@@ -30,6 +30,7 @@ class Survey:
     n_present: int
     n_infinite: int = 0
     counts: pd.Series | None = None
+    is_single: bool = False  # whether it holds floats in single precision
 
     @property
     def repeat_share(self) -> float:
@@ -64,6 +65,7 @@ def _survey_column(name: Hashable, column: pd.Series) -> Survey:
             family,
             n_present=int(np.isfinite(numbers).sum()),
             n_infinite=int(np.isinf(numbers).sum()),
+            is_single=column.dtype.kind == "f" and getattr(column.dtype, "itemsize", 8) == 4,
         )
     if family not in ("text", "category"):
         return Survey(family, n_present=int(column.count()))
@@ -84,4 +86,5 @@ def merge(parts: Sequence[Survey]) -> Survey:
         n_present=sum(part.n_present for part in parts),
         n_infinite=sum(part.n_infinite for part in parts),
         counts=_sketch(pd.concat([part.counts for part in texts])) if texts else None,
+        is_single=all(part.is_single for part in filled),
     )
