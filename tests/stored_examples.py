@@ -13,6 +13,7 @@ from pathlib import Path
 import dask
 import numpy as np
 import pandas as pd
+import skops.io
 from lightgbm import LGBMRegressor
 from scipy import sparse
 from sklearn.cluster import AgglomerativeClustering, KMeans
@@ -41,6 +42,7 @@ from dasksemble.encoding import TableEncoder
 from tests.support import frame, output
 
 STORED = Path(__file__).parent / "stored"
+IN_SKOPS_TOO = ("library-written", "batches-classes", "batches-levels", "passthrough-default")
 
 
 def table(n, seed=0):
@@ -208,6 +210,9 @@ if __name__ == "__main__":
         for example, model, rows in ensembles():
             expected = output(model, rows), model.transform(rows)
             store(STORED / name / f"{example}.pickle.xz", (model, rows, *expected))
+            if example in IN_SKOPS_TOO:
+                with lzma.open(STORED / name / f"{example}.skops.xz", "xb") as file:
+                    file.write(skops.io.dumps(model))
         for example, keep_models in [("evaluation", False), ("kept-models", True)]:
             result = evaluation(keep_models)
             store(STORED / name / f"{example}.result.xz", (result, result.risk.to_numpy()))

@@ -9,6 +9,7 @@ from importlib.metadata import version
 import dask
 import numpy as np
 import pytest
+import skops.io
 from numpy.testing import assert_allclose
 from packaging.version import Version
 from sklearn.base import clone
@@ -73,6 +74,22 @@ def test_stored_ensemble_predicts_as_it_did(path):
     assert list(is_skipped.index[~is_skipped]) == list(model.cv_risk_.index)
     assert is_skipped.any() == (model.time_limit is not None)
     assert type(model).__name__ in model._repr_html_()
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("pickle-*/*.skops.xz")), ids=ids)
+def test_stored_skops_file_predicts_as_it_did(path):
+    data = lzma.decompress(path.read_bytes())
+    model = skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
+    _, rows, expected, _ = load(path.with_name(path.name.replace("skops", "pickle")))
+    assert_allclose(output(model, rows), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("pickle-*/regions-table.pickle.xz")), ids=ids)
+def test_stored_subsemble_takes_a_batch(path):
+    model, rows, _, by_model = load(path)
+    model.partial_fit(*stored_examples.table(1000, seed=2))
+    assert_allclose(model.transform(rows)[:, : by_model.shape[1]], by_model, rtol=1e-6)
+    assert model.summary().groupby("batch")["weight"].sum().gt(0).all()
 
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("pickle-*/*.result.xz")), ids=ids)
