@@ -89,7 +89,12 @@ def _with_seed_of_batch(ensemble: Subsemble, earlier: FittedState, number: int) 
 
 
 def _batch_of(census: Census, known: Classes | None) -> Batch:
-    sizes = census.strata.rows_per_class * census.mean_weight
+    sizes = census.class_weights
+    if not sizes.all():
+        raise ValueError(
+            f"All rows of the classes {census.strata.levels['y'][sizes == 0]} have no "
+            "sample_weight in this batch. Leave those rows out."
+        )
     if known is not None:
         sizes = batch_checks.class_sizes(known, census.strata.levels["y"], sizes)
     return Batch(sizes, updating.n_levels_in(census.schema))

@@ -266,6 +266,23 @@ def test_batches_that_are_sorted_by_class():
     assert all(np.mean(model.predict(new[truth == each]) == each) > 0.7 for each in "abc")
 
 
+def test_a_batch_whose_classes_separate_does_not_swamp_the_others():
+    model = classifier(LogisticRegression(), subsets=1).fit(*blobs(0, 300))
+    new, truth = blobs(9)
+    before = log_loss(truth, model.predict_proba(new))
+    X, y = blobs(1, 300)
+    is_easy = (model.predict(X) == y) & (model.predict_proba(X).max(axis=1) > 0.95)
+    model.partial_fit(X[is_easy], y[is_easy])
+    assert log_loss(truth, model.predict_proba(new)) < 1.5 * before
+
+
+def test_a_class_that_no_model_has_met_keeps_its_share():
+    X, y = blobs(0, 900)
+    model = classifier().partial_fit(*blobs(1, k=2), classes=list("abc"))
+    model.partial_fit(X[y == "c"], y[y == "c"]).partial_fit(*blobs(2, k=2))
+    assert 0.1 < model.predict_proba(X)[:, 2].mean() < 0.3
+
+
 def test_a_small_batch_from_another_corner_undoes_little():
     X, y = batch(0, 6000)
     model = regressor(subsets=1).fit(X, y)
@@ -425,6 +442,8 @@ def test_classes_that_cannot_be_added():
     for rows in (slice(None), y == "c"):
         with pytest.raises(ValueError, match=r"labels \['c'\].*classes="):
             model.partial_fit(X[rows], y[rows])
+    with pytest.raises(ValueError, match=r"classes \['c'\] have no sample_weight"):
+        classifier().fit(X, y).partial_fit(X, y, y != "c")
     with pytest.raises(ValueError, match="can't be added later"):
         model.partial_fit(X, y, classes=list("abc"))
     with pytest.raises(ValueError, match="would then never predict"):

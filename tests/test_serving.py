@@ -120,6 +120,8 @@ DAYS = pd.date_range("2024-01-01", periods=4, freq="25h")
         (pd.Series([False, True], dtype="category"), [False, 1]),
         (pd.Series([False, True, None], dtype=object), [False, True, None]),
         (pd.Series([1, 2, None], dtype="Int8"), [1, 2, None]),
+        (pd.Series([2**60, 2**60 + 1, None], dtype="Int64"), [2**60, 2**60 + 1, None]),
+        (pd.Series(["a", "b", np.nan], dtype=object), ["a", "b", None]),
         (pd.Series(DAYS.date), list(DAYS.strftime("%F"))),
         (pd.Series(DAYS, dtype="category"), list(DAYS.strftime("%FT%T"))),
         (

@@ -22,7 +22,7 @@ class Batch(NamedTuple):
 
     Attributes
     ----------
-    class_sizes : the rows of each of the ensemble's classes, times the batch's mean sample weight.
+    class_sizes : the rows of each of the ensemble's classes, or their total sample weight.
         If y holds numbers, all rows count as one class.
     n_levels : for each categorical column of the schema, the levels that were known by then.
     """

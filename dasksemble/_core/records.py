@@ -10,7 +10,12 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from dasksemble._core.columns.families import DATE_OBJECTS, refuse_other_kind, value_family
+from dasksemble._core.columns.families import (
+    DATE_OBJECTS,
+    OBJECTS_WITH_NAN,
+    refuse_other_kind,
+    value_family,
+)
 from dasksemble._core.columns.reading import read_dates, read_numbers
 from dasksemble._core.schema import Schema
 
@@ -80,7 +85,9 @@ def _as_at_fit(name: Hashable, objects: pd.Series, schema: Schema) -> pd.Series:
 def _typed(name: Hashable, objects: pd.Series, family: str | None, dtype: str | None) -> pd.Series:
     """`dtype` is unknown for ensembles of pickle formats up to 5."""
     if dtype == DATE_OBJECTS:
-        return pd.Series(read_dates(name, objects, {}), objects.index).dt.date
+        return pd.Series(read_dates(name, objects, {}), objects.index).dt.date.astype(object)
+    if dtype == OBJECTS_WITH_NAN:
+        return _typed(name, objects, family, "object").astype(object).where(objects.notna(), np.nan)
     if family == "number":
         return objects if dtype == "object" else _numbers(name, objects, dtype)
     if family == "text":
@@ -92,23 +99,23 @@ def _typed(name: Hashable, objects: pd.Series, family: str | None, dtype: str | 
         dates = dates.dt.tz_localize("UTC") if is_zoned else dates
         return dates.astype(dtype or dates.dtype)
     if family == "duration":
-        return pd.to_timedelta(objects)
+        return pd.to_timedelta(objects).astype(dtype or "timedelta64[us]")
     return objects.infer_objects()
 
 
 def _numbers(name: Hashable, objects: pd.Series, dtype: str | None) -> pd.Series:
-    """In the dtype of the fit, unless that would lose a fraction or a large or missing value."""
-    if types.infer_dtype(objects, skipna=False) in ("integer", "boolean"):
-        numbers = objects.infer_objects()
+    """In the dtype of the fit; as floats if that can't hold a fraction or a missing value."""
+    if types.infer_dtype(objects) in ("integer", "boolean"):
+        numbers = pd.Series(pd.array(objects.tolist()), objects.index)  # exact, also beside None
     else:
         numbers = pd.Series(read_numbers(name, objects, {}), objects.index)
     try:
         with np.errstate(invalid="ignore"):
-            converted = numbers.astype(dtype or numbers.dtype)
+            converted = numbers.astype(dtype or float)
     except TypeError, ValueError:
-        return numbers
+        return numbers.astype(float)
     is_same = converted.astype(float).equals(numbers.astype(float))
-    return converted if is_same or converted.dtype.kind == "f" else numbers
+    return converted if is_same or converted.dtype.kind == "f" else numbers.astype(float)
 
 
 def _refuse_others(name: Hashable, present: pd.Series, fitted: str) -> None:

@@ -181,8 +181,12 @@ class Schema:
         for name, dtype in frame.dtypes.items():
             given = self._changed_family(frame, name, dtype)
             if given is None:
-                if isinstance(dtype, pd.DatetimeTZDtype) and dtype != self.dtypes.get(name, dtype):
-                    read_back[name] = frame[name].astype(self.dtypes[name])
+                if self.families.get(name) == "zoned date" and dtype != self.dtypes.get(
+                    name, dtype
+                ):
+                    read_back[name] = pd.to_datetime(frame[name], utc=True).astype(
+                        self.dtypes[name]
+                    )
                 continue
             fitted = self.families[name]
             if (fitted, given) != ("number", "text") or name in self.categories:

@@ -190,8 +190,7 @@ class FittedState:
             return None
         if has_weight is None:
             has_weight = self.weights != 0
-        shares = class_shares([batch for batch in self.batches if batch.has_models])
-        return AbsentClasses(has_met, shares, has_weight)
+        return AbsentClasses(has_met, class_shares(self.batches), has_weight)
 
     def select(self, numbers: Sequence[int]) -> FittedState:
         """Only these models. The metalearner stays as it is."""

@@ -86,6 +86,7 @@ class Census:
     row_values : the numbers in a row; for text or a sparse matrix, a typical count.
     row_bytes : the memory that a row takes with its labels; estimated, if X is lazy.
     is_dense_table : whether X has two dimensions, and is not sparse.
+    class_weights : the total sample weight of each class; with no weights, its rows.
     is_numeric : whether X is a dense matrix of numbers.
     """
 
@@ -104,7 +105,7 @@ class Census:
     is_dense_table: bool
     is_numeric: bool
     is_weighted: bool
-    mean_weight: float
+    class_weights: np.ndarray
 
     @cached_property
     def n_rows(self) -> int:

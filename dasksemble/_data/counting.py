@@ -57,9 +57,12 @@ def take_census(table: Table, stratifier: Stratifier, hash_all: bool) -> Census:
     _check(chunks, n_rows)
 
     strata = CrossTable([chunk.strata for chunk in chunks if chunk.strata is not None])
-    total_weight = sum(chunk.total_weight for chunk in chunks)
+    class_weights = np.bincount(
+        strata.class_codes[np.concatenate(strata.cells_of_chunk)],
+        np.concatenate([chunk.cell_weights for chunk in chunks]),
+    )
     if "y" in strata.levels and len(strata.levels["y"]) == 1:
-        raise OneClassError(strata.levels["y"], total_weight)
+        raise OneClassError(strata.levels["y"], class_weights[0])
     by_group = [chunk.groups for chunk in chunks if chunk.groups is not None]
     groups = CrossTable(by_group) if by_group else None
     is_sparse = sparse.issparse(table.X) or sparse.issparse(getattr(table.X, "_meta", None))
@@ -84,7 +87,7 @@ def take_census(table: Table, stratifier: Stratifier, hash_all: bool) -> Census:
         row_bytes=_feature_bytes(table, row_values) + _LABEL_BYTES,
         is_dense_table=is_dense_table,
         is_numeric=is_dense_table and all(map(is_real_dtype, _dtypes(table))),
-        mean_weight=total_weight / n_rows,
+        class_weights=class_weights,
         is_weighted="sample_weight" in {*table.named, *table.separate},
     )
 
@@ -108,7 +111,7 @@ class _ChunkCounts:
     groups: Tally | None = None
     stratum_cells: np.ndarray | None = None
     y_range: Bounds | None = None
-    total_weight: float = 0
+    cell_weights: np.ndarray = field(default_factory=lambda: np.zeros(0))  # of each stratum
     categories: Mapping[Hashable, pd.CategoricalDtype] = field(default_factory=dict)
     fingerprint: str | None = None
 
@@ -133,7 +136,9 @@ def _count_chunk(rows: Rows, number: int, counter: _Counter) -> _ChunkCounts:
         groups=groups,
         stratum_cells=cells if keeps_cells else None,
         y_range=y_range,
-        total_weight=n_rows if checked.weight is None else float(checked.weight.sum()),
+        cell_weights=strata.counts
+        if checked.weight is None
+        else np.bincount(cells, checked.weight),
         categories=categorical_dtypes(rows.X) if n_rows else {},
         fingerprint=None if fingerprinter is None else fingerprinter(rows),
     )
@@ -143,7 +148,7 @@ def _check(chunks: Sequence[_ChunkCounts], n_rows: int) -> None:
     if n_rows == 0:
         raise ValueError("X has 0 rows. Check the files and filters that it comes from.")
     refuse_faults(sum((chunk.faults for chunk in chunks), Counter[str]()), n_rows)
-    if not any(chunk.total_weight for chunk in chunks):
+    if not any(chunk.cell_weights.any() for chunk in chunks):
         raise ValueError("sample_weight is zero in every row. Give some row a positive weight.")
 
 

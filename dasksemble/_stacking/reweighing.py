@@ -5,7 +5,7 @@ sizes, and is right if nothing has changed. The refit knows only this batch, and
 has. The result lies between them, as near to the refit as held-out rows support.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import numpy as np
@@ -23,6 +23,7 @@ from dasksemble.metalearners import NonNegativeClassifier, WeightedMetalearner
 
 _SHARES_OF_REFIT = np.array([0, 0.25, 0.5, 0.75, 1])
 _SMALL_BATCH = 0.1  # of the size of the earlier batches
+_TOTAL_WEIGHTS = 2, 10  # a classifier's total is capped between these, by the earlier one
 _NEGLIGIBLE_SHARE = 0.005  # of all weight, for the models of one batch together
 
 
@@ -51,7 +52,12 @@ def reweighed(
     refit = fit_weights(final_estimator, level_one, batches)
     if not refit.can_be_shrunk:
         return refit
-    refit = refit.with_limits_of(earlier)
+    earlier = _tempered(earlier, _TOTAL_WEIGHTS[1])
+    most_weight = np.clip(1.5 * earlier.weights_.sum(), *_TOTAL_WEIGHTS)
+    own, refit = _tempered(own, most_weight), _tempered(refit.with_limits_of(earlier), most_weight)
+
+    def refit_on(rows: LevelOne) -> WeightedMetalearner:
+        return _tempered(fit_weights(final_estimator, rows, batches), most_weight)
 
     *before, batch = batches
     batch_of_model = np.array([model.batch for model in level_one.models])
@@ -63,7 +69,7 @@ def reweighed(
     # A small batch may hold one corner of the data, and must not undo what large ones have taught.
     usual_size = weight_shares @ [each.size for each in before]
     reach = min(batch.size / usual_size / _SMALL_BATCH, 1) ** 2
-    share = reach * _validated_share(prior, final_estimator, level_one, batches)
+    share = reach * _validated_share(prior, refit_on, level_one)
     solution = _between(prior.solution, refit.solution, share)
     return refit.with_solution(_without_negligible_batches(solution, batch_of_model))
 
@@ -76,7 +82,18 @@ def with_base_rates(
     shift = np.log(class_shares(after) / class_shares(before))
     if np.ndim(intercept) == 0:  # it is the logit of the second of two classes
         shift = shift[1] - shift[0]
-    return metalearner.with_solution(Solution(coefficients, intercept + shift))
+    shifted = metalearner.with_solution(Solution(coefficients, intercept + shift))
+    return _neutral_on(~classes_with_models(after), shifted, after)
+
+
+def _tempered(metalearner: WeightedMetalearner, most_weight: float) -> WeightedMetalearner:
+    """If a batch's classes separate, its weights grow without bound, and would swamp all others."""
+    total = metalearner.weights_.sum()
+    if total <= most_weight or not isinstance(metalearner, NonNegativeClassifier):
+        return metalearner
+    weights, intercept = metalearner.solution
+    factor = most_weight / total
+    return metalearner.with_solution(Solution(factor * weights, factor * intercept))
 
 
 def _neutral_on(
@@ -86,7 +103,7 @@ def _neutral_on(
     if not (is_absent.any() and isinstance(metalearner, NonNegativeClassifier)):
         return metalearner
     weights, intercepts = metalearner.solution
-    shares = class_shares([batch for batch in batches if batch.has_models])
+    shares = class_shares(batches)
     mended = neutral_intercepts(np.asarray(intercepts), weights.sum(), shares, is_absent)
     return metalearner.with_solution(Solution(weights, mended))
 
@@ -131,9 +148,8 @@ def _between(start: Solution, end: Solution, share: float) -> Solution:
 
 def _validated_share(
     prior: WeightedMetalearner,
-    final_estimator: str | Estimator,
+    refit_on: Callable[[LevelOne], WeightedMetalearner],
     level_one: LevelOne,
-    batches: Sequence[Batch],
 ) -> float:
     """The refit's share that does best on held-out halves; 0 unless that is clearly worse."""
     outcome, rows = level_one.outcome, level_one.rows_by_model
@@ -142,7 +158,7 @@ def _validated_share(
     for train, test in splits_of_units(rows, n_folds=2, seed=level_one.seed):
         if not outcome.informative_rows(rows.y[train]):
             return 0
-        refit = fit_weights(final_estimator, level_one.take(train), batches)
+        refit = refit_on(level_one.take(train))
         Z = level_one.predictions[test]
         for number, share in enumerate(_SHARES_OF_REFIT):
             blend = prior.with_solution(_between(prior.solution, refit.solution, share))

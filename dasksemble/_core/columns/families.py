@@ -11,7 +11,9 @@ from typing import NoReturn
 import pandas as pd
 from pandas.api import types
 
-DATE_OBJECTS = "date"  # in the place of a dtype's name
+# These stand in the place of a dtype's name.
+DATE_OBJECTS = "date"
+OBJECTS_WITH_NAN = "object with NaN"  # scikit-learn's encoders tell NaN from None
 
 _NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
 _DASK_UNKNOWN_LEVELS = ["__UNKNOWN_CATEGORIES__"]
@@ -54,9 +56,11 @@ def value_family(values: pd.Series | pd.Index | None, dtype: object) -> str | No
 
 
 def dtype_name(values: pd.Series | None, dtype: object) -> str | None:
-    """A text that pandas takes for this dtype, or `DATE_OBJECTS`. None if there is no such text."""
+    """A text that pandas takes for this dtype, or None. `values` are given for objects."""
     if values is not None and types.infer_dtype(values) == "date":
         return DATE_OBJECTS
+    if values is not None and any(isinstance(each, float) for each in values[values.isna()][:1]):
+        return OBJECTS_WITH_NAN
     with suppress(TypeError, NotImplementedError):
         if types.pandas_dtype(str(dtype)) == dtype:
             return str(dtype)
