@@ -205,6 +205,7 @@ def prediction(learner, n, p, J, via="numpy"):
     classify, linear = is_classifier(learner), "linear_model" in repr(type(learner))
     X, y, _, _ = data(n + 1_000_000, p, linear, classify)
     X = pd.DataFrame(X).add_prefix("x") if via == "pandas" else X
+    X = with_levels(X) if via == "levels" else X
     kind = SubsembleClassifier if classify else SubsembleRegressor
     model = kind(learner, subsets=J, final_estimator="mean", random_state=0).fit(X[:n], y[:n])
     X, y = X[n:], y[n:]
@@ -232,10 +233,24 @@ def one_row(learners):
     )
 
 
-def lightgbm_prediction():
+def with_levels(X):
+    """A frame whose first four columns are categories, of 3 to 200 levels."""
+    frame = pd.DataFrame(X).add_prefix("x")
+    for name, n_levels in zip(frame.columns, (3, 12, 50, 200), strict=False):
+        frame[name] = pd.qcut(frame[name], n_levels, labels=False).astype(str).astype("category")
+    return frame
+
+
+def xgboost_prediction(via="numpy", **params):
+    from xgboost import XGBRegressor
+
+    return prediction(XGBRegressor(enable_categorical=True, **params), 100_000, 20, 4, via)
+
+
+def lightgbm_prediction(via="numpy"):
     from lightgbm import LGBMRegressor
 
-    return prediction(LGBMRegressor(verbose=-1), 100_000, 20, 4)
+    return prediction(LGBMRegressor(verbose=-1), 100_000, 20, 4, via)
 
 
 BOOSTING = HistGradientBoostingRegressor(random_state=0)
@@ -327,6 +342,13 @@ SECTIONS = {
             prediction, HistGradientBoostingClassifier(), 60_000, 30, 3, "pandas"
         ),
         "Predict 1M rows, LightGBM": lightgbm_prediction,
+        "Predict 1M rows, LightGBM, categories": partial(lightgbm_prediction, "levels"),
+        "Predict 1M rows, boosting, categories": partial(
+            prediction, BOOSTING, 100_000, 20, 4, "levels"
+        ),
+        "Predict 1M rows, XGBoost": xgboost_prediction,
+        "Predict 1M rows, XGBoost, depth 10": partial(xgboost_prediction, max_depth=10),
+        "Predict 1M rows, XGBoost, categories": partial(xgboost_prediction, "levels"),
         "Predict 1M rows, forest": partial(prediction, FOREST, 100_000, 20, 4),
         "Predict one row, 200 times": partial(one_row, LIBRARY),
     },

@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
@@ -24,7 +26,6 @@ _SERVING_CALLS = 3  # a model that is called this often will be called again
 _NUMBA_WORK = 20_000_000  # rows x trees that the public call manages while Numba loads
 _CHECKED_ROWS = 64
 _LARGEST_EXACT_INTEGER = 2**24  # in single precision
-_LARGEST_SINGLE = 3e38
 
 
 class Unwrapped(NamedTuple):
@@ -65,63 +66,73 @@ class TreePredictor:
         # The copies are for learners that overwrite their input.
         if self.front or isinstance(X, DeferredRows):
             X = apply_steps(self.front, X.copy())
-        matrix = as_matrix(X) if self.packed or not self._has_tried_packing else None
-        if matrix is not None:
-            self._pack_if_it_pays(X, matrix)
-            if self.packed and self._suits(self.packed, matrix):
-                return self.unscale(self._predict_packed(self.packed, matrix))
+        if not self._has_tried_packing and isinstance(X, np.ndarray | pd.DataFrame):
+            self._pack_if_it_pays(X)
+        matrix = self._matrix_for(self.packed, X) if self.packed else None
+        if self.packed and matrix is not None:
+            return self.unscale(self._predict_packed(self.packed, matrix))
         return self.unscale(self.model.predict(X.copy(), self.outcome))
+
+    def _matrix_for(self, packed: PackedTrees, X: Features) -> np.ndarray | None:
+        """None for an X that is left to the public call."""
+        if sparse.issparse(X) or X.shape[1:] != (self._width,):
+            return None
+        matrix = (packed.read or as_matrix)(X)
+        if matrix is None or not _is_read_exactly(matrix):
+            return None
+        if packed.dtype is np.float64:
+            return matrix
+        # Models in single precision refuse what overflows it, and some refuse NaN.
+        with np.errstate(over="ignore"):
+            matrix = np.asarray(matrix, np.float32)
+        is_refused = np.isinf(matrix) if self._takes_nan else ~np.isfinite(matrix)
+        return None if is_refused.any() else matrix
+
+    @cached_property
+    def _width(self) -> int:
+        return self.model.estimator.n_features_in_
 
     def _predict_packed(self, packed: PackedTrees, matrix: np.ndarray) -> np.ndarray:
         return self.outcome.from_output(packed(matrix), self.model.class_codes)
-
-    def _suits(self, packed: PackedTrees, matrix: np.ndarray) -> bool:
-        """Whether X has the right width, and no value that the model would round or refuse."""
-        if matrix.shape[1] != self.model.estimator.n_features_in_ or matrix.itemsize > 8:
-            return False
-        # LightGBM reads an array of integers in single precision, but not a frame of them.
-        if matrix.dtype.kind in "iu":
-            largest = max(-int(matrix.min()), int(matrix.max()))
-            if largest > _LARGEST_EXACT_INTEGER:
-                return False
-        if packed.dtype is np.float64:
-            return True
-        low, high = np.fmin.reduce(matrix, None), np.fmax.reduce(matrix, None)
-        if not -_LARGEST_SINGLE < low <= high < _LARGEST_SINGLE:
-            return False
-        return self._takes_nan or not np.isnan(matrix).any()
 
     @cached_property
     def _takes_nan(self) -> bool:
         return get_tags(self.model.estimator).input_tags.allow_nan
 
-    def _pack_if_it_pays(self, X: Features, matrix: np.ndarray) -> None:
+    def _pack_if_it_pays(self, X: Features) -> None:
         trees = self.model.estimator
         with self._lock:
             if self._has_tried_packing:
                 return
             self._calls += 1
-            self._rows += len(matrix)
-            TreePredictor._work_in_process += self.kernel.n_trees(trees) * len(matrix)
+            self._rows += len(X)
+            TreePredictor._work_in_process += self.kernel.n_trees(trees) * len(X)
             is_bulk = (
                 self._rows >= self.kernel.rows_to_pay(trees)
                 and TreePredictor._work_in_process >= _NUMBA_WORK
             )
             if is_bulk or self._calls >= _SERVING_CALLS:
-                first_rows = slice(_CHECKED_ROWS)
-                self.packed = self._pack(take(X, first_rows), matrix[first_rows])
+                self.packed = self._pack(take(X, slice(_CHECKED_ROWS)))
                 self._has_tried_packing = True
 
-    def _pack(self, X: Features, matrix: np.ndarray) -> PackedTrees | None:
+    def _pack(self, X: Features) -> PackedTrees | None:
         """Packing reads the model's internals, so the result must first match the public call."""
         expected = self.model.predict(X.copy(), self.outcome)
         with suppress(AttributeError, KeyError, IndexError, TypeError, ValueError):
             packed = self.kernel.pack(self.model.estimator)
-            if packed is not None:
+            if packed is not None and (matrix := (packed.read or as_matrix)(X)) is not None:
                 prediction = self._predict_packed(packed, matrix)
-                if np.allclose(prediction, expected, rtol=1e-10, atol=1e-14):
+                tolerance = self.kernel.tolerance
+                if np.allclose(prediction, expected, rtol=tolerance, atol=tolerance * 1e-4):
                     return packed
         return None
+
+
+def _is_read_exactly(matrix: np.ndarray) -> bool:
+    """LightGBM reads an array of integers in single precision, but not a frame of them."""
+    if matrix.dtype.kind in "iu":
+        return max(-int(matrix.min()), int(matrix.max())) <= _LARGEST_EXACT_INTEGER
+    return matrix.itemsize <= 8
 
 
 class FoldTrees:
@@ -129,7 +140,7 @@ class FoldTrees:
 
     def __init__(self, folds: Sequence[TreePredictor]) -> None:
         self.folds = folds
-        self.widths = [fold.model.estimator.n_features_in_ for fold in folds]
+        self.widths = [fold._width for fold in folds]
 
     def suits(self, n_rows: int) -> bool:
         return n_rows <= SINGLE_ROWS and all(fold.packed for fold in self.folds)
@@ -155,6 +166,7 @@ class FoldTrees:
         are_alike = all(
             not fold.front
             and own.dtype is np.float64
+            and own.read is own.tables is None
             and own.link is packed[0].link
             and np.array_equal(
                 np.asarray(fold.model.class_codes), np.asarray(first.model.class_codes)

@@ -9,8 +9,14 @@ from dasksemble._learners.kernels.linear import LinearKernel
 from dasksemble._learners.kernels.logistic import LogisticKernel
 from dasksemble._learners.kernels.protocol import FitKernel, TreeKernel
 from dasksemble._learners.kernels.sklearn_trees import ForestKernel, HistogramKernel
+from dasksemble._learners.kernels.xgboost_trees import XGBoostKernel
 
 LEAST_SQUARES = LeastSquaresKernel()
 FIT_KERNELS: tuple[FitKernel, ...] = (LEAST_SQUARES, LogisticKernel())
 LINEAR = LinearKernel()
-TREE_KERNELS: tuple[TreeKernel, ...] = (ForestKernel(), HistogramKernel(), LightGBMKernel())
+TREE_KERNELS: tuple[TreeKernel, ...] = (
+    ForestKernel(),
+    HistogramKernel(),
+    LightGBMKernel(),
+    XGBoostKernel(),
+)

@@ -3,11 +3,17 @@
 import re
 
 import numpy as np
+import pandas as pd
 from scipy import special
 from sklearn.utils import get_tags
 
 from dasksemble._core.arrays import starts
-from dasksemble._core.types import Estimator, loaded_types
+from dasksemble._core.types import Estimator, Features, loaded_types
+from dasksemble._learners.kernels.level_splits import (
+    LevelSets,
+    categoricals_by_position,
+    coded_matrix,
+)
 from dasksemble._learners.kernels.packed_trees import (
     Link,
     PackedTrees,
@@ -21,7 +27,8 @@ from dasksemble._learners.kernels.protocol import TreeKernel
 # Parameters that shape the trees, or whose effect on predictions shows in the text.
 _PARAMETER_NAMES = """
     alpha bagging_fraction bagging_freq bagging_seed boost_from_average boosting boosting_type
-    cat_l2 cat_smooth class_weight colsample_bynode colsample_bytree data_sample_strategy
+    cat_l2 cat_smooth categorical_feature max_cat_threshold max_cat_to_onehot
+    class_weight colsample_bynode colsample_bytree data_sample_strategy
     deterministic drop_rate extra_trees feature_fraction feature_fraction_bynode force_col_wise
     force_row_wise importance_type interaction_constraints is_unbalance lambda_l1 lambda_l2
     learning_rate max_bin max_delta_step max_depth metric min_child_samples min_child_weight
@@ -77,7 +84,16 @@ class LightGBMKernel(TreeKernel):
         trees = _trees(body, n_outputs)
         if trees is None:
             return None
-        return PackedTrees(trees, np.float64, np.zeros(n_outputs), link)
+        levels = [pd.Index(each, dtype=object) for each in model.booster_.pandas_categorical or ()]
+
+        def read(X: Features) -> np.ndarray | None:
+            """LightGBM pairs its lists of levels with a frame's categoricals, in their order."""
+            given = categoricals_by_position(X)
+            if len(given) != len(levels):
+                return None
+            return coded_matrix(X, dict(zip(given, levels, strict=True)))
+
+        return PackedTrees(trees, np.float64, np.zeros(n_outputs), link, read if levels else None)
 
 
 def _lines(text: str, name: str) -> str:
@@ -98,7 +114,8 @@ def _trees(text: str, n_outputs: int) -> Trees | None:
 
     decision = read("decision_type", int)
     missing = decision >> 2
-    if (decision & _IS_CATEGORICAL).any() or (missing == _ZERO_IS_MISSING).any():
+    is_categorical = (decision & _IS_CATEGORICAL).astype(bool)
+    if (missing == _ZERO_IS_MISSING).any():
         return None
     n_splits = read("num_leaves", int) - 1
     n_nodes = 2 * n_splits + 1
@@ -117,6 +134,14 @@ def _trees(text: str, n_outputs: int) -> Trees | None:
 
     # A split that met no NaN in training takes it for 0.
     fill = np.where(missing == _NAN_IS_MISSING, fill_for(decision & _MISSING_GOES_LEFT), 0)
+    fill[is_categorical] = np.nan  # there, a missing value always goes right
+
+    level_sets = None
+    if is_categorical.any():
+        # Each tree lists where the words of its categorical splits begin, and then their end.
+        n_words = np.diff(read("cat_boundaries", int))
+        nodes = np.flatnonzero(is_split)[is_categorical]
+        level_sets = LevelSets(nodes, read("cat_threshold", np.uint32), n_words[n_words >= 0])
     return Trees(
         feature=placed(read("split_feature", int)),
         threshold=placed(read("threshold", float)),
@@ -126,4 +151,5 @@ def _trees(text: str, n_outputs: int) -> Trees | None:
         value=placed(read("leaf_value", float), where=~is_split)[:, None],
         n_nodes=n_nodes,
         first_output=np.arange(len(n_nodes)) % n_outputs,
+        level_sets=level_sets,
     )

@@ -2,15 +2,20 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from dasksemble._core.arrays import starts
+from dasksemble._core.types import Features
+from dasksemble._learners.kernels.level_splits import LevelSets, LevelTables, LevelWords
 
-_SMALL_TREE_NODES = 250  # up to this average size, testing every node is quicker than descending
-_SWEEP_ROWS = 64  # but not for fewer rows than this
+if TYPE_CHECKING:
+    from dasksemble._learners.kernels.leaf_masks import LeafMasks
+
+_ROWS_FOR_MASKS = 256  # fewer don't pay for the tables
 SINGLE_ROWS = 4  # up to this many go through the trees one by one
 # What NaN can stand for at a split, in sorted order: it goes left, counts as 0, or goes right.
 _FILLS = np.array([-np.inf, 0, np.nan])
@@ -29,6 +34,7 @@ class Trees(NamedTuple):
     value : nodes x outputs.
     n_nodes : for each tree.
     first_output : for each tree, the output that the first column of `value` adds to.
+    level_sets : those of any categorical splits, whose thresholds are ignored.
     """
 
     feature: np.ndarray
@@ -39,6 +45,7 @@ class Trees(NamedTuple):
     value: np.ndarray
     n_nodes: np.ndarray
     first_output: np.ndarray
+    level_sets: LevelSets | None = None
 
 
 def fill_for(missing_goes_left: np.ndarray) -> np.ndarray:
@@ -51,10 +58,20 @@ class PackedTrees:
     Parameters
     ----------
     dtype : the precision in which the library compares features with thresholds.
-    baseline : one value per output.
+    baseline : one value per output, in the precision in which the library adds up its trees.
+    read : for a model that numbers the levels of some columns, X as it gives it to its trees; or
+        None for an X that the model itself should accept or refuse.
     """
 
-    def __init__(self, trees: Trees, dtype: type, baseline: np.ndarray, link: Link) -> None:
+    def __init__(
+        self,
+        trees: Trees,
+        dtype: type,
+        baseline: np.ndarray,
+        link: Link,
+        read: Callable[[Features], np.ndarray | None] | None = None,
+    ) -> None:
+        self.read = read
         self.dtype = dtype
         self.baseline = baseline
         self.link = link
@@ -64,17 +81,28 @@ class PackedTrees:
         left = trees.left
         splits = np.flatnonzero(left > 0)
         position, left_child = self._renumber(splits, left, trees.right)
-        feature = self._register_columns(trees.feature[splits], trees.fill[splits])
+        threshold = _round_down(trees.threshold, dtype)
+        is_categorical = np.zeros(len(left), dtype=bool)
+        self.tables = None
+        if (sets := trees.level_sets) is not None:
+            self.tables = LevelTables(sets, trees.feature[sets.nodes], trees.fill[sets.nodes] < 0)
+            if len(self.tables.words) > 2 ** (np.finfo(dtype).nmant + 1):
+                raise ValueError("A threshold can't hold the position of each split's words.")
+            threshold[sets.nodes] = self.tables.first_word
+            is_categorical[sets.nodes] = True
+        feature = self._register_columns(
+            trees.feature[splits], trees.fill[splits], is_categorical[splits]
+        )
 
         # Every node starts as a leaf: no value is at most NaN, and its right child is itself.
         layout = [("threshold", dtype), ("feature", np.uint32), ("left", np.uint32)]
         self.nodes = np.zeros(len(left), layout)
         self.nodes["threshold"] = np.nan
         self.nodes["left"] = np.arange(len(left)) - 1
-        self.nodes["threshold"][position[splits]] = _round_down(trees.threshold[splits], dtype)
+        self.nodes["threshold"][position[splits]] = threshold[splits]
         self.nodes["feature"][position[splits]] = feature
         self.nodes["left"][position[splits]] = left_child
-        self.values = np.empty(trees.value.shape)
+        self.values = np.empty(trees.value.shape, baseline.dtype)
         self.values[position] = trees.value
 
     def _renumber(
@@ -92,31 +120,55 @@ class PackedTrees:
         position[root + right[splits]] = left_child + 1
         return position, left_child
 
-    def _register_columns(self, feature: np.ndarray, fill: np.ndarray) -> np.ndarray:
-        """The loops get one column for each feature and fill in use. Returns that of each split."""
-        pair = feature.astype(np.intp) * len(_FILLS) + np.searchsorted(_FILLS, fill)
-        # A leaf reads the first column too, so there is one even if nothing splits.
-        is_used = np.bincount(pair) > 0 if len(pair) else np.array([True])
-        self.columns, fill_number = np.divmod(np.flatnonzero(is_used), len(_FILLS))
+    def _register_columns(
+        self, feature: np.ndarray, fill: np.ndarray, is_categorical: np.ndarray
+    ) -> np.ndarray:
+        """The loops get one column for each feature and fill in use. Returns that of each split.
+
+        Those of categorical splits come last, and need no fill.
+        """
+        n_pairs = len(_FILLS) * (int(feature.max(initial=0)) + 1)
+        pair = feature.astype(np.intp) * len(_FILLS)
+        pair += np.where(is_categorical, n_pairs, np.searchsorted(_FILLS, fill))
+        is_used = np.bincount(pair, minlength=n_pairs) > 0
+        # A leaf reads the first column as a number, so there is one even if nothing splits so.
+        is_used[0] |= not is_used[:n_pairs].any()
+        used = np.flatnonzero(is_used)
+        self.columns, fill_number = np.divmod(used % n_pairs, len(_FILLS))
         self.fills = _FILLS[fill_number]
+        self.n_words = np.zeros(len(used), np.uint32)
+        if self.tables is not None:
+            of_levels = self.columns[used >= n_pairs].tolist()
+            self.n_words[used >= n_pairs] = list(map(self.tables.n_words, of_levels))
         return (np.cumsum(is_used) - 1)[pair]
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         from dasksemble._learners.kernels import walk  # Numba is slow to import
 
-        are_small = len(self.nodes) <= _SMALL_TREE_NODES * len(self.first_outputs)
-        loop = walk.descend
-        if len(X) <= SINGLE_ROWS:
-            loop = walk.row_by_row
-        elif are_small and len(X) >= _SWEEP_ROWS:
-            loop = walk.sweep
+        if self.tables is not None:
+            X = X.astype(self.dtype)
+            self.tables.to_slots(X)
         # One signature for each loop and precision, however the caller's array is laid out.
         X = np.ascontiguousarray(X, self.dtype).view()
         X.flags.writeable = False
         sums = self.baseline[:, None].repeat(len(X), axis=1)
-        trees = self.nodes, self.values, self.roots, self.first_outputs
-        loop(X, self.columns, self.fills, *trees, sums)
+        if len(X) >= _ROWS_FOR_MASKS and self.masks is not None:
+            self.masks.add_to(sums, X)
+        else:
+            loop = walk.row_by_row if len(X) <= SINGLE_ROWS else walk.descend
+            trees = self.nodes, self.values, self.roots, self.first_outputs
+            loop(X, self.columns, self.fills, *trees, self._levels, sums)
         return self.link(sums.T)
+
+    @property
+    def _levels(self) -> LevelWords:
+        return None if self.tables is None else (self.tables.words, self.n_words)
+
+    @cached_property
+    def masks(self) -> LeafMasks | None:
+        from dasksemble._learners.kernels.leaf_masks import leaf_masks
+
+        return leaf_masks(self, self._levels)
 
 
 def side_by_side(models: Sequence[PackedTrees], widths: Sequence[int]) -> PackedTrees:
@@ -134,6 +186,7 @@ def side_by_side(models: Sequence[PackedTrees], widths: Sequence[int]) -> Packed
     n_columns = np.array([len(each.columns) for each in models])
     n_outputs = len(first.baseline)
     whole = copy.copy(first)
+    whole.masks = None  # it is for few rows
     for name in ("baseline", "fills", "nodes", "values"):
         setattr(whole, name, np.concatenate([getattr(each, name) for each in models]))
     whole.nodes["left"] += np.repeat(starts(np.array(n_nodes)), n_nodes).astype(np.uint32)

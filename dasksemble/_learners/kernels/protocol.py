@@ -87,7 +87,14 @@ class FitKernel(Kernel, ABC):
 
 
 class TreeKernel(Kernel, ABC):
-    """Reads a fitted model's trees into `PackedTrees`."""
+    """Reads a fitted model's trees into `PackedTrees`.
+
+    Attributes
+    ----------
+    tolerance : the relative difference from the public call that rounding explains.
+    """
+
+    tolerance = 1e-10
 
     @abstractmethod
     def n_trees(self, model: Estimator) -> int: ...
@@ -98,7 +105,7 @@ class TreeKernel(Kernel, ABC):
 
     @abstractmethod
     def pack(self, model: Estimator) -> PackedTrees | None:
-        """None if the model has categorical splits, or another feature that the loops lack."""
+        """None if the model has a feature that the loops lack, such as linear leaves."""
 
 
 def find_kernel[K: Kernel](kernels: Iterable[K], estimator: Estimator) -> K | None:

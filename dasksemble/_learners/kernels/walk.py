@@ -4,31 +4,27 @@ The arguments are the attributes of `PackedTrees`, X as rows x features, and `ou
 rows. A node sends a row left if its value is at most the threshold, and its right child follows
 its left one. A leaf is its own right child, and sends every row there. Trees add to `out` in
 their own order, so the sums round as their library's do.
+
+`levels` is None if no split is categorical, and Numba then compiles no code for them. Such a
+split's threshold is the position of its first word.
 """
 
-from collections.abc import Callable
-
 import numpy as np
-from numba import njit
+
+from dasksemble._learners.kernels.compiling import compiled
+from dasksemble._learners.kernels.level_splits import LevelWords
 
 unsigned = np.uint32  # Numba checks a signed index for wrapping around, which costs time
 
 _TRANSPOSED_ROWS = 64  # at a time, so that they stay in the cache
-_SWEEP_ROWS = 256
 _DESCEND_ROWS = 4096
 _BATCH_ROWS = 256  # that descend together
 _LEVELS_PER_CHECK = 3  # between two checks for the rows that have reached a leaf
+_WORD_SHIFT, _BIT_MASK = unsigned(5), unsigned(31)  # a word has 32 bits
 _PADDING = 272  # features that lie a power of two apart would evict each other from the cache
 
 
-def _compiled(function: Callable[..., None]) -> Callable[..., None]:
-    try:
-        return njit(function, nogil=True, error_model="numpy", cache=True)
-    except RuntimeError:  # no folder can be written, so each process compiles for itself
-        return njit(function, nogil=True, error_model="numpy")
-
-
-@_compiled
+@compiled
 def gather(
     X: np.ndarray, start: int, columns: np.ndarray, fills: np.ndarray, out: np.ndarray
 ) -> None:
@@ -42,41 +38,22 @@ def gather(
                 out[unsigned(feature), unsigned(row)] = fill if np.isnan(value) else value
 
 
-@_compiled
-def sweep(
-    X: np.ndarray,
-    columns: np.ndarray,
-    fills: np.ndarray,
-    nodes: np.recarray,
-    values: np.ndarray,
-    roots: np.ndarray,
-    outputs: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Small trees: test every node on all rows of a block, which vectorises."""
-    block = np.zeros((len(columns), _SWEEP_ROWS), nodes.threshold.dtype)
-    node_of_row = np.empty(_SWEEP_ROWS, np.int32)
-    for start in range(0, X.shape[0], _SWEEP_ROWS):
-        gather(X, start, columns, fills, block)
-        for tree in range(len(outputs)):
-            node_of_row[:] = roots[tree]
-            for number in range(roots[tree], roots[tree + 1]):  # parents come before children
-                node = np.int32(number)
-                left = np.int32(nodes[number].left)
-                if left <= node:  # a leaf
-                    continue
-                right = np.int32(left + 1)
-                x, threshold = block[nodes[number].feature], nodes[number].threshold
-                for row in range(_SWEEP_ROWS):
-                    child = left if x[row] <= threshold else right
-                    node_of_row[row] = child if node_of_row[row] == node else node_of_row[row]
-            for output in range(values.shape[1]):
-                target = out[outputs[tree] + output, start : start + _SWEEP_ROWS]
-                for row in range(len(target)):
-                    target[row] += values[unsigned(node_of_row[row]), output]
+@compiled
+def goes_right(value: float, threshold: float, column: int, levels: LevelWords) -> np.uint32:
+    """1 or 0. It does the work of both kinds of split, since a branch would take longer."""
+    by_number = unsigned(not value <= threshold)
+    if levels is None:
+        return by_number
+    words, n_words = levels
+    is_categorical = n_words[column] > 0
+    slot = unsigned(np.int32(value if is_categorical else 0.0))
+    first_word = unsigned(np.int32(threshold if is_categorical else 0.0))
+    word = words[first_word + (slot >> _WORD_SHIFT)]
+    by_level = unsigned(~word >> (slot & _BIT_MASK) & 1)
+    return by_level if is_categorical else by_number
 
 
-@_compiled
+@compiled
 def descend(
     X: np.ndarray,
     columns: np.ndarray,
@@ -85,9 +62,10 @@ def descend(
     values: np.ndarray,
     roots: np.ndarray,
     outputs: np.ndarray,
+    levels: LevelWords,
     out: np.ndarray,
 ) -> None:
-    """Large trees: move all unfinished rows down one level at a time.
+    """Move all unfinished rows down one level at a time.
 
     The loops add the results of comparisons where an ``if`` would be plainer, because the
     processor can't predict which way a row goes.
@@ -110,8 +88,9 @@ def descend(
                         for i in range(n_active):
                             row = active_rows[i]
                             node = nodes[node_of_row[row]]
-                            goes_right = not block[node.feature, row] <= node.threshold
-                            node_of_row[row] = node.left + unsigned(goes_right)
+                            value = block[node.feature, row]
+                            side = goes_right(value, node.threshold, node.feature, levels)
+                            node_of_row[row] = node.left + side
                     # Keep the rows that are not yet at a leaf. A leaf's threshold is NaN.
                     n_kept = unsigned(0)
                     for i in range(n_active):
@@ -126,7 +105,7 @@ def descend(
                     target[row] += values[node_of_row[row], output]
 
 
-@_compiled
+@compiled
 def row_by_row(
     X: np.ndarray,
     columns: np.ndarray,
@@ -135,6 +114,7 @@ def row_by_row(
     values: np.ndarray,
     roots: np.ndarray,
     outputs: np.ndarray,
+    levels: LevelWords,
     out: np.ndarray,
 ) -> None:
     """Very few rows: move one down all trees together, so that their waits for memory overlap."""
@@ -152,8 +132,8 @@ def row_by_row(
             for i in range(n_active):
                 tree = active_trees[i]
                 node = nodes[node_of_tree[tree]]
-                goes_right = not x[node.feature, 0] <= node.threshold
-                node_of_tree[tree] = node.left + unsigned(goes_right)
+                side = goes_right(x[node.feature, 0], node.threshold, node.feature, levels)
+                node_of_tree[tree] = node.left + side
                 active_trees[n_kept] = tree
                 n_kept = unsigned(n_kept + unsigned(not np.isnan(node.threshold)))
             n_active = n_kept

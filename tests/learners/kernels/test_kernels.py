@@ -168,8 +168,6 @@ class Doubling(RandomForestRegressor):
     "learner",
     [
         Doubling(3),
-        HistGradientBoostingRegressor(max_iter=5, categorical_features="from_dtype"),
-        HistGradientBoostingRegressor(max_iter=5, categorical_features=[0]),
         LGBMRegressor(n_estimators=5, verbose=-1, linear_tree=True),
         LGBMRegressor(n_estimators=5, verbose=-1, zero_as_missing=True),
         LGBMRegressor(n_estimators=5, verbose=-1, reg_sqrt=True),
@@ -177,13 +175,9 @@ class Doubling(RandomForestRegressor):
 )
 def test_trees_that_the_kernel_declines(learner):
     X, y = regression(500)
-    X[:, 0] = np.digitize(y, [-3, 0, 3]) * 3 % 4
-    data = (
-        frame(X).astype({"x0": "category"}) if "from_dtype" in learner.get_params().values() else X
-    )
-    result, packed = served(learner.fit(data, y), data)
+    result, packed = served(learner.fit(X, y), X)
     assert not packed
-    assert_array_equal(result, learner.predict(data))
+    assert_array_equal(result, learner.predict(X))
 
 
 def test_changed_internals_fall_back_and_bad_input_is_still_refused(monkeypatch):

@@ -11,6 +11,7 @@ from sklearn import ensemble, linear_model, tree
 from sklearn.base import BaseEstimator, TransformerMixin, is_classifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from xgboost import XGBClassifier, XGBRegressor
 
 from dasksemble import SuperLearnerRegressor, default_library
 from dasksemble._learners.kernels import LEAST_SQUARES, LINEAR
@@ -74,6 +75,27 @@ TREE_MODELS = st.one_of(
     learners([LGBMRegressor], LIGHTGBM, reg_sqrt=[True], **ODD_BOOSTING),
     learners([LGBMClassifier], LIGHTGBM, sigmoid=[2.0], pred_early_stop=[True], **ODD_BOOSTING),
 )
+XGBOOST = {
+    "max_depth": [1, 9],
+    "grow_policy": ["lossguide"],
+    "num_parallel_tree": [2],
+    "base_score": [0.3],
+    "tree_method": ["exact"],
+    "gamma": [0.5],
+    "missing": [0.0],
+}
+XGBOOST_MODELS = st.one_of(
+    learners(
+        [XGBRegressor],
+        {"n_estimators": 4, "n_jobs": 1},
+        objective=["reg:absoluteerror", "count:poisson", "reg:gamma", "reg:squaredlogerror"],
+        **XGBOOST,
+    ),
+    learners([XGBClassifier], {"n_estimators": 4, "n_jobs": 1}, **XGBOOST),
+    learners(
+        [XGBClassifier], {"n_estimators": 4, "n_jobs": 1}, multi_strategy=["multi_output_tree"]
+    ),
+)
 LINEAR_MODELS = st.one_of(
     learners(
         [linear_model.LinearRegression, linear_model.Ridge, linear_model.Lasso],
@@ -131,6 +153,88 @@ def test_trees(learner, form, k, seed):
     for _ in range(3):  # so the check at packing sees one row, and can't hide a difference
         models.predict(X[:1])
     assert_equal_to_the_public_call(models, model, X[400:], rtol=1e-12, atol=1e-14)
+
+
+@settings(max_examples=80)
+@given(XGBOOST_MODELS, st.sampled_from(list(INPUTS)), st.integers(2, 3), st.integers(0, 99))
+def test_xgboost(learner, form, k, seed):
+    X, y = data(k if is_classifier(learner) else 0, seed)
+    X = INPUTS[form](X)
+    model = learner.fit(X[:400], y)
+    models = group_of(model)
+    for rows in (X[:1], X[:1], X[:1], X[400:], X[400:450]):
+        assert_equal_to_the_public_call(models, model, rows, rtol=1e-6)
+
+
+def test_xgboost_that_has_stopped_early():
+    X, y = regression(900)
+    model = XGBRegressor(learning_rate=1, early_stopping_rounds=3)
+    model.fit(X[:400], y[:400], eval_set=[(X[400:], y[400:])], verbose=False)
+    models = group_of(model)
+    for _ in range(3):
+        assert_equal_to_the_public_call(models, model, X, rtol=0)
+    assert is_packed(models) and model.best_iteration + 1 < model.get_booster().num_boosted_rounds()
+
+
+@pytest.mark.parametrize("n_leaves", [2, 32, 33, 64, 65, 200])
+def test_leaf_masks_of_each_width(n_leaves):
+    X, y = regression(3000, 3)
+    X[::9, 0], X[::11, 1] = np.nan, np.inf
+    model = LGBMRegressor(n_estimators=37, num_leaves=n_leaves, min_child_samples=2, verbose=-1)
+    models = group_of(model.fit(X[:1000], y[:1000]))
+    for _ in range(3):
+        assert_equal_to_the_public_call(models, model, X, rtol=0)
+    assert models.predictors[0].rest.packed.masks is not None
+
+
+WITH_LEVELS = [
+    LGBMRegressor(
+        n_estimators=20, min_data_per_group=2, cat_smooth=0, min_child_samples=2, verbose=-1
+    ),
+    XGBRegressor(n_estimators=20, enable_categorical=True),
+    ensemble.HistGradientBoostingRegressor(max_iter=20, min_samples_leaf=2),
+]
+if HAS_CATEGORICAL_TREES:
+    WITH_LEVELS.append(ensemble.RandomForestRegressor(3, categorical_features="from_dtype"))
+
+
+@settings(max_examples=60)
+@given(
+    st.sampled_from(WITH_LEVELS),
+    st.sampled_from([2, 30, 31, 32, 33, 63, 150]),
+    st.sampled_from([str, int]),
+    st.booleans(),
+    st.integers(0, 99),
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_categorical_splits(learner, n_levels, kind, has_gaps, seed):
+    rng = np.random.default_rng(seed)
+    levels = pd.Index([kind(3 * number) for number in range(n_levels + 1)])
+    codes = rng.integers(-has_gaps, n_levels, size=(2, 1200))
+    X = pd.DataFrame({"x": rng.normal(size=1200)})
+    X["a"], X["b"] = (pd.Categorical.from_codes(each, levels[:-1]) for each in codes)
+    y = X["x"] + rng.normal(size=n_levels + 1)[codes].sum(axis=0)
+    model = learner.fit(X[:800], y[:800])
+
+    # The new rows have gaps, their levels in another order, and for most libraries a new one.
+    new = X[800:].assign(a=lambda rows: rows["a"].cat.reorder_categories(levels[-2::-1]))
+    new.loc[::5, "a"] = np.nan
+    if not isinstance(model, XGBRegressor):
+        new["b"] = new["b"].cat.add_categories(levels[-1:]).mask(new["x"] > 1, levels[-1])
+    models = group_of(model)
+    for rows in (X[:1], X[:1], X[:1], new, new[:40], new[:4]):
+        assert_equal_to_the_public_call(models, model, rows, rtol=1e-12)
+    assert is_packed(models)
+
+
+def test_lightgbm_with_codes_in_an_array():
+    X, y = data(0, 0)
+    model = LGBMRegressor(**LIGHTGBM, min_data_per_group=2).fit(X[:400], y, categorical_feature=[0])
+    X[:8, 0] = -3, -1, -0.5, 1.5, 40, 1e12, np.nan, np.inf
+    models = group_of(model)
+    for rows in (X[8:9], X[8:9], X[8:9], X, X[:8]):
+        assert_equal_to_the_public_call(models, model, rows, rtol=0)
+    assert models.predictors[0].rest.packed.tables is not None
 
 
 @settings(max_examples=80)
