@@ -47,10 +47,14 @@ from dasksemble.boosting import EarlyStoppingRegressor
 TEST_ROWS = 20_000
 
 
-def data(n, p, linear=False, classify=False, dtype=float):
+def data(n, p, linear=False, classify=False, dtype=float, n_classes=2):
     """Training and test rows: linear, or from the first simulation of the Subsemble paper."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(n + TEST_ROWS, p))
+    if n_classes > 2:
+        scores = X @ rng.normal(size=(p, n_classes))
+        y = (scores + rng.normal(size=scores.shape) * np.sqrt(p) / 2).argmax(axis=1)
+        return X[:n], y[:n], X[n:], y[n:]
     if linear:
         y = X @ rng.normal(size=p) + rng.normal(size=len(X)) * np.sqrt(p) / 2
     else:
@@ -90,11 +94,15 @@ def handed_over(X, via, cluster, stack):
 
 
 @contextmanager
-def subsemble(learner, n, p, J, V, mode="same", via="numpy", cluster=False, extras=False):
+def subsemble(
+    learner, n, p, J, V, mode="same", via="numpy", cluster=False, extras=False, n_classes=2
+):
     """`mode`: "same" gives us the loop's blocks and all rows in level one; "sampled" keeps V and
     leaves the rest at its defaults; "defaults" leaves cv too."""
     classify, linear = is_classifier(learner), "linear_model" in repr(type(peers.last(learner)))
-    X, y, X_test, y_test = data(n, p, linear, classify, "float32" if via == "float32" else float)
+    X, y, X_test, y_test = data(
+        n, p, linear, classify, "float32" if via == "float32" else float, n_classes
+    )
     rng = np.random.default_rng(1)
     groups = np.arange(n) // 5 if extras else np.arange(n)
     subset, fold = np.divmod(rng.permutation(groups[-1] + 1)[groups] % (J * V), V)
@@ -297,6 +305,12 @@ SECTIONS = {
         "Scaler + Lasso, 1M x 50": S(SCALED_LASSO, *LARGE),
         "Scaler + ElasticNet, 1M x 50": S(SCALED_NET, *LARGE),
         "LogisticRegression, 500k x 50": S(LogisticRegression(), 500_000, 50, 8, 10),
+        "LogisticRegression, 3 classes, 500k x 50": S(
+            LogisticRegression(), 500_000, 50, 8, 10, n_classes=3
+        ),
+        "LogisticRegression, 7 classes, 200k x 20": S(
+            LogisticRegression(), 200_000, 20, 4, 10, n_classes=7
+        ),
         "Boosting, 200k x 20, V=5": S(BOOSTING, *TREES, 5),
         "Forest, 200k x 20, V=5": S(SMALL_FOREST, *TREES, 5),
         "Four pipelines with one prefix, 8k rows": partial(stacking, PREFIXED, 8000, 5, True),

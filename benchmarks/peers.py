@@ -17,7 +17,10 @@ def rows(X, index):
 
 
 def output(model, X):
-    return model.predict_proba(X)[:, 1] if is_classifier(model) else model.predict(X)
+    if not is_classifier(model):
+        return model.predict(X)
+    probabilities = model.predict_proba(X)
+    return probabilities[:, 1] if probabilities.shape[1] == 2 else probabilities
 
 
 def _fit(learner, X, y, weight, train, test):
@@ -41,16 +44,25 @@ class Loop:
         with threadpool_limits(1), parallel_config(self.backend, n_jobs=cpu_count()):
             call = delayed(_fit_on_thread if self.backend == "threading" else _fit)
             results = Parallel()(call(self.learner, X, y, weight, *job) for job in jobs)
-        self.models, Z = results[: len(subsets)], np.empty((len(y), len(subsets)))
+        self.models = results[: len(subsets)]
+        Z = np.empty((len(y), len(subsets), *results[-1].shape[1:]))
         for i, prediction in enumerate(results[len(subsets) :]):
             Z[folds[i % len(folds)], i // len(folds)] = prediction
         logistic = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-8)
         self.final = logistic if is_classifier(self.learner) else LinearRegression()
-        self.final.fit(Z, y, weight)
+        self.final.fit(_independent_columns(Z), y, weight)
         return self
 
     def output(self, X):
-        return output(self.final, np.column_stack([output(model, X) for model in self.models]))
+        return output(
+            self.final,
+            _independent_columns(np.stack([output(model, X) for model in self.models], axis=1)),
+        )
+
+
+def _independent_columns(Z):
+    """A model's probabilities sum to 1, which would make Newton's method fail."""
+    return Z if Z.ndim == 2 else Z[:, :, 1:].reshape(len(Z), -1)
 
 
 def _fit_on_thread(*arguments):

@@ -154,7 +154,7 @@ class Outcome(ABC):
         """
 
     def from_linear_score(self, score: np.ndarray) -> np.ndarray:
-        """The predictions of a linear model that has one score for each row."""
+        """The predictions of a linear model, from its scores with the rows on the last axis."""
         return score
 
     def as_output(self, prediction: np.ndarray) -> np.ndarray:
@@ -441,6 +441,9 @@ class Classes(Outcome):
         full[:, class_codes] = output
         return full / full.sum(axis=1, keepdims=True)  # single-precision learners are slightly off
 
+    def from_linear_score(self, score: np.ndarray) -> np.ndarray:
+        return self.log_loss.inverse_link(score.T)
+
     def decide(self, prediction: np.ndarray) -> np.ndarray:
         return self.labels[prediction.argmax(axis=1)]
 
@@ -501,9 +504,6 @@ class TwoClasses(Classes):
     def without_certainty(self, prediction: np.ndarray, n_rows: int) -> np.ndarray:
         doubt = 0.5 / (n_rows + 1)
         return np.select([prediction == 0, prediction == 1], [doubt, 1 - doubt], prediction)
-
-    def from_linear_score(self, score: np.ndarray) -> np.ndarray:
-        return self.log_loss.inverse_link(score)
 
     def require_two_classes(self, what: str, fix: str) -> None:
         """There are two."""

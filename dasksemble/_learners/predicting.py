@@ -19,7 +19,7 @@ from dasksemble._learners.tree_predictor import FoldTrees, TreePredictor, unwrap
 from dasksemble.averaging import FoldMean
 from dasksemble.regions import RegionalModel
 
-_MODELS_PER_PRODUCT = 64
+_SCORES_PER_PRODUCT = 64
 
 
 class ModelGroup:
@@ -32,7 +32,7 @@ class ModelGroup:
     Attributes
     ----------
     linear : the numbers of the linear models.
-    coefficients : one row for each of those, with the intercept last.
+    coefficients : those models x scores x features, with the intercept last.
     """
 
     def __init__(
@@ -41,17 +41,17 @@ class ModelGroup:
         self.outcome = outcome
         self.predictors: list[_Predictor] = []
         self.linear: list[int] = []
-        steps = FeatureSteps()
+        steps, coefficients = FeatureSteps(), []
         for number, model in enumerate(models):
             if scopes is not None and not scopes[number].is_whole:
                 self.predictors.append(_in_scope(model, scopes[number], steps))
                 continue
             self.predictors.append(_predictor(model, outcome, steps))
-            if outcome.width == 1 and LINEAR.accepts(model.estimator):
+            own = LINEAR.coefficients(model.estimator) if LINEAR.accepts(model.estimator) else ()
+            if len(own) == outcome.width:  # a classifier may not have met all classes
                 self.linear.append(number)
-        self.coefficients = np.array(
-            [LINEAR.coefficients(models[m].estimator) for m in self.linear]
-        )
+                coefficients.append(own)
+        self.coefficients = np.array(coefficients)
 
     def predict(self, X: Features | DeferredRows) -> np.ndarray:
         """Rows x models, or rows x models x classes."""
@@ -76,11 +76,13 @@ class ModelGroup:
                 yield number, self.outcome.clip(predictor(batch))
 
     def _linear_scores(self, X: Features | DeferredRows) -> Iterator[tuple[int, np.ndarray]]:
-        for start in range(0, len(self.linear), _MODELS_PER_PRODUCT):
-            batch = slice(start, start + _MODELS_PER_PRODUCT)
-            scores = linear_scores(self.coefficients[batch], X)
+        step = max(_SCORES_PER_PRODUCT // self.outcome.width, 1)
+        for start in range(0, len(self.linear), step):
+            batch = slice(start, start + step)
+            scores = linear_scores(np.concatenate(self.coefficients[batch]), X)
             if scores is not None:
-                yield from zip(self.linear[batch], scores, strict=True)
+                by_model = scores.reshape(-1, *self.outcome.shape, X.shape[0])
+                yield from zip(self.linear[batch], by_model, strict=True)
 
 
 class _Batch:

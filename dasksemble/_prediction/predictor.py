@@ -153,7 +153,7 @@ class _WeightedSum:
         self.merged_coefficients = None
         if self.models.linear and outcome.is_unbounded and not metalearner.has_link():
             weights = metalearner.weights_[self.numbers][self.models.linear]
-            self.merged_coefficients = weights[None] @ self.models.coefficients
+            self.merged_coefficients = weights[None] @ self.models.coefficients[:, 0]
 
     def __call__(self, X: Features) -> np.ndarray:
         merged = None

@@ -21,11 +21,15 @@ def logistic_coefficients(
     _, spread, axes = linalg.svd(centred.root / np.sqrt(weight.sum()), full_matrices=False)
     is_real = spread > 1e-9
     whiten = axes[is_real].T / spread[is_real]
-    whiten = np.column_stack([whiten, np.zeros(Z.shape[1])])  # never without a column
+    if not is_real.any():
+        whiten = np.zeros((Z.shape[1], 1))  # the solver needs some column
     features = (Z - centred.means) @ whiten
     relative_weight = weight / weight.mean()
 
-    model = logistic_regression(1e-10, solver="newton-cholesky", tol=1e-11, warm_start=True)
+    # For more than two classes, a tiny penalty leaves the Hessian singular. With none, the solver
+    # holds one class fixed.
+    alpha = 1e-10 if len(np.unique(y)) == 2 else 0
+    model = logistic_regression(alpha, solver="newton-cholesky", tol=1e-11, warm_start=True)
     sample = slice(None, None, _WARM_START_STRIDE)
     rarest_in_sample = np.bincount(y[sample], weight[sample], y.max() + 1).min()
     if rarest_in_sample > 20 * whiten.shape[1] * weight.mean():

@@ -40,7 +40,7 @@ _FIT_ONLY = """
 
 
 class LinearKernel(Kernel):
-    """Predicts for fitted linear models that have one score per row, also behind a scaler."""
+    """Predicts for fitted linear models, also behind a scaler."""
 
     known_parameters: ClassVar[Mapping[type, str]] = dict.fromkeys(_MODELS, _FIT_ONLY)
 
@@ -48,21 +48,24 @@ class LinearKernel(Kernel):
         _, model = split_scaler(estimator)
         if not (super().accepts(model) and isinstance(model.coef_, np.ndarray)):  # not sparse
             return False
-        return len(np.atleast_2d(model.coef_)) == 1
+        return (
+            type(model) is linear_model.LogisticRegression or len(np.atleast_2d(model.coef_)) == 1
+        )
 
     def coefficients(self, estimator: Estimator) -> np.ndarray:
-        """Those of the unscaled features, then the intercept."""
+        """For each score, those of the unscaled features, then the intercept."""
         scaler, model = split_scaler(estimator)
-        theta = np.append(model.coef_, model.intercept_).astype(float)
+        slopes = np.atleast_2d(model.coef_).astype(float)
+        intercepts = np.zeros(len(slopes)) + model.intercept_
         if scaler is not None and scaler.with_std:
-            theta[:-1] /= scaler.scale_
+            slopes /= scaler.scale_
         if scaler is not None and scaler.with_mean:
-            theta[-1] -= theta[:-1] @ scaler.mean_
-        return theta
+            intercepts -= slopes @ scaler.mean_
+        return np.column_stack([slopes, intercepts])
 
 
 def linear_scores(coefficients: np.ndarray, X: Features | DeferredRows) -> np.ndarray | None:
-    """Models x rows. None unless X is a finite matrix of the right width.
+    """Scores x rows. None unless X is a finite matrix of the right width.
 
     The public call then accepts or refuses it.
     """

@@ -19,8 +19,9 @@ unsigned = np.uint32  # Numba checks a signed index for wrapping around, which c
 _TRANSPOSED_ROWS = 64  # at a time, so that they stay in the cache
 _DESCEND_ROWS = 4096
 _BATCH_ROWS = 256  # that descend together
-_LEVELS_PER_CHECK = 3  # between two checks for the rows that have reached a leaf
+_LEVELS_PER_CHECK = 5  # between two checks for the rows that have reached a leaf
 _WORD_SHIFT, _BIT_MASK = unsigned(5), unsigned(31)  # a word has 32 bits
+_LARGEST_POSITION = np.float32(2**30)  # as the first argument of min, it also replaces NaN
 _PADDING = 272  # features that lie a power of two apart would evict each other from the cache
 
 
@@ -45,12 +46,13 @@ def goes_right(value: float, threshold: float, column: int, levels: LevelWords) 
     if levels is None:
         return by_number
     words, n_words = levels
-    is_categorical = n_words[column] > 0
-    slot = unsigned(np.int32(value if is_categorical else 0.0))
-    first_word = unsigned(np.int32(threshold if is_categorical else 0.0))
+    is_categorical = unsigned(n_words[column] > 0)
+    # The positions are 0 for a numeric split, whose value and threshold may be no integers.
+    slot = unsigned(np.int32(min(_LARGEST_POSITION, abs(value))) * is_categorical)
+    first_word = unsigned(np.int32(min(_LARGEST_POSITION, abs(threshold))) * is_categorical)
     word = words[first_word + (slot >> _WORD_SHIFT)]
-    by_level = unsigned(~word >> (slot & _BIT_MASK) & 1)
-    return by_level if is_categorical else by_number
+    by_level = unsigned(~word >> (slot & _BIT_MASK))
+    return unsigned(by_level & is_categorical | by_number & ~is_categorical)
 
 
 @compiled
@@ -68,36 +70,39 @@ def descend(
     """Move all unfinished rows down one level at a time.
 
     The loops add the results of comparisons where an ``if`` would be plainer, because the
-    processor can't predict which way a row goes.
+    processor can't predict which way a row goes. And the steps store only at their own counter,
+    since in many virtual machines every load waits for the addresses of all earlier stores.
     """
     block_rows = min(X.shape[0], _DESCEND_ROWS)
     block = np.empty((len(columns), block_rows + _PADDING), nodes.threshold.dtype)
     node_of_row = np.empty(block_rows, unsigned)
     active_rows = np.empty(_BATCH_ROWS, unsigned)
+    active_nodes = np.empty(_BATCH_ROWS, unsigned)
+    is_unfinished = np.empty(_BATCH_ROWS, unsigned)
     for start in range(0, X.shape[0], block_rows):
         gather(X, start, columns, fills, block[:, :block_rows])
         n_rows = min(block_rows, X.shape[0] - start)
         for tree in range(len(outputs)):
-            node_of_row[:] = roots[tree]
             for first in range(0, n_rows, _BATCH_ROWS):
                 n_active = unsigned(min(_BATCH_ROWS, n_rows - first))
                 for i in range(n_active):
-                    active_rows[i] = first + i
+                    active_rows[i], active_nodes[i] = first + i, roots[tree]
                 while n_active:
                     for _ in range(_LEVELS_PER_CHECK):
                         for i in range(n_active):
-                            row = active_rows[i]
-                            node = nodes[node_of_row[row]]
-                            value = block[node.feature, row]
+                            node = nodes[active_nodes[i]]
+                            value = block[node.feature, active_rows[i]]
                             side = goes_right(value, node.threshold, node.feature, levels)
-                            node_of_row[row] = node.left + side
+                            active_nodes[i] = node.left + side
                     # Keep the rows that are not yet at a leaf. A leaf's threshold is NaN.
+                    for i in range(n_active):
+                        is_unfinished[i] = not np.isnan(nodes[active_nodes[i]].threshold)
                     n_kept = unsigned(0)
                     for i in range(n_active):
-                        row = active_rows[i]
-                        active_rows[n_kept] = row
-                        is_unfinished = not np.isnan(nodes[node_of_row[row]].threshold)
-                        n_kept = unsigned(n_kept + unsigned(is_unfinished))
+                        row, at, keep = active_rows[i], active_nodes[i], is_unfinished[i]
+                        node_of_row[row] = at
+                        active_rows[n_kept], active_nodes[n_kept] = row, at
+                        n_kept = unsigned(n_kept + keep)
                     n_active = n_kept
             for output in range(values.shape[1]):
                 target = out[outputs[tree] + output, start : start + n_rows]

@@ -85,6 +85,35 @@ def test_logistic_reaches_scikit_learns_optimum(C, flaw, kind, scaled, weighted)
     assert_allclose(model.estimators_[0].predict_proba(plain)[:, 1:], P, atol=atol)
 
 
+@settings(max_examples=20)
+@given(
+    st.sampled_from([0.01, 1.0, np.inf]),
+    st.integers(3, 5),
+    st.sampled_from(KINDS),
+    st.sampled_from(["plain", "scaled", "weighted", "rare class"]),
+)
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
+def test_multinomial_reaches_scikit_learns_optimum(C, k, kind, variant):
+    rng = np.random.default_rng(k)
+    X = rng.normal(size=(N, 8))
+    y = (X @ rng.normal(size=(8, k)) + rng.gumbel(size=(N, k))).argmax(axis=1)
+    X = X * np.logspace(-1, 1, 8) + 5
+    if variant == "rare class":  # one fold model never meets it
+        y[:6:3] = k
+        C = min(C, 1.0)
+    weight = np.exp(X[:, 3] / 5) if variant == "weighted" else None
+    learner = logistic_regression(1 / C, solver="newton-cholesky", tol=1e-10, max_iter=1000)
+    learner = make_pipeline(StandardScaler(), learner) if variant == "scaled" else learner
+    model = SuperLearnerClassifier(learner).fit(as_kind(X, kind), y, weight, fold=FOLD)
+    Z, P = plain_loop([learner], X, y, FOLD * 0, FOLD, X, weight)
+    assert_allclose(model.level_one_, Z, atol=1e-6)
+    assert_allclose(model.transform(X), P, atol=1e-6)
+    if variant == "plain":
+        plain = frame(X) if kind in ("pandas", "dask_frame") else X
+        assert_allclose(model.estimators_[0].predict_proba(plain), P, atol=1e-6)
+        assert_allclose(model.estimators_[0].coef_, learner.fit(X, y).coef_, atol=1e-5)
+
+
 class Subclass(LogisticRegression):
     pass
 
@@ -100,8 +129,9 @@ class Subclass(LogisticRegression):
         (LogisticRegression(tol=0.01), 4),
     ],
 )
-def test_logistic_kernel_takes_only_what_it_supports(learner, fits, monkeypatch):
-    X, y = classification(N, 8)
+@pytest.mark.parametrize("k", [2, 3])
+def test_logistic_kernel_takes_only_what_it_supports(learner, fits, k, monkeypatch):
+    X, y = classification(N, 8, k=k)
     calls, fit = [], LogisticRegression.fit
     with monkeypatch.context() as patch, dask.config.set(scheduler="sync"):
         patch.setattr(LogisticRegression, "fit", lambda *a, **k: calls.append(1) or fit(*a, **k))

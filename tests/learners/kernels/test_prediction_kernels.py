@@ -241,7 +241,7 @@ def test_lightgbm_with_codes_in_an_array():
 @given(LINEAR_MODELS, SCALERS, st.sampled_from(list(INPUTS)[:4]), st.integers(0, 99))
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_linear_models(learner, scaler, form, seed):
-    X, y = data(2 if is_classifier(learner) else 0, seed)
+    X, y = data(2 + seed % 2 if is_classifier(learner) else 0, seed)
     X = INPUTS[form](X)
     model = (make_pipeline(scaler, learner) if scaler else learner).fit(X[:400], y)
     models = group_of(model)
