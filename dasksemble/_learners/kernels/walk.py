@@ -9,6 +9,8 @@ their own order, so the sums round as their library's do.
 split's threshold is the position of its first word.
 """
 
+from typing import Any
+
 import numpy as np
 
 from dasksemble._learners.kernels.compiling import compiled
@@ -21,7 +23,7 @@ _DESCEND_ROWS = 4096
 _BATCH_ROWS = 256  # that descend together
 _LEVELS_PER_CHECK = 5  # between two checks for the rows that have reached a leaf
 _WORD_SHIFT, _BIT_MASK = unsigned(5), unsigned(31)  # a word has 32 bits
-_LARGEST_POSITION = np.float32(2**30)  # as the first argument of min, it also replaces NaN
+_LARGEST_POSITION: Any = np.float32(2**30)  # as the first argument of min, it also replaces NaN
 _PADDING = 272  # features that lie a power of two apart would evict each other from the cache
 
 
