@@ -181,18 +181,18 @@ class Schema:
         for name, dtype in frame.dtypes.items():
             given = self._changed_family(frame, name, dtype)
             if given is None:
-                if self.families.get(name) == "zoned date" and dtype != self.dtypes.get(
-                    name, dtype
-                ):
-                    read_back[name] = pd.to_datetime(frame[name], utc=True).astype(
-                        self.dtypes[name]
-                    )
+                if self._changed_zone(name, dtype):
+                    times = pd.to_datetime(frame[name], utc=True)
+                    read_back[name] = times.astype(self.dtypes[name])
                 continue
             fitted = self.families[name]
             if (fitted, given) != ("number", "text") or name in self.categories:
                 refuse_other_kind(name, fitted, given)
             read_back[name] = read_numbers(name, frame[name], reading={})
         return with_columns(frame, read_back)
+
+    def _changed_zone(self, name: Hashable, dtype: object) -> bool:
+        return self.families.get(name) == "zoned date" and dtype != self.dtypes.get(name, dtype)
 
     def _changed_family(self, X: pd.DataFrame, name: Hashable, dtype: np.dtype) -> str | None:
         """What a column holds now, if that is known to differ from what it held at fit."""

@@ -166,7 +166,8 @@ class FoldTrees:
         are_alike = all(
             not fold.front
             and own.dtype is np.float64
-            and own.read is own.tables is None
+            and own.read is None
+            and own.tables is None
             and own.link is packed[0].link
             and np.array_equal(
                 np.asarray(fold.model.class_codes), np.asarray(first.model.class_codes)

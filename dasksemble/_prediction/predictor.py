@@ -100,10 +100,8 @@ class Predictor:
 
     def _with_features(self, X: Features) -> Features:
         """The metalearner's input."""
-        names = self.passthrough_names
-        return (
-            self._transformed(X) if names is None else with_features(self._transformed(X), names, X)
-        )
+        Z, names = self._transformed(X), self.passthrough_names
+        return Z if names is None else with_features(Z, names, X)
 
     def _decision_scores(self, X: Features) -> np.ndarray:
         """The metalearner's own, if it has one for each class; or else from the probabilities."""
