@@ -73,7 +73,7 @@ class LeafMasks(NamedTuple):
         columns = np.zeros((n_features, _BATCH_ROWS), self.tops.dtype)
         bins = np.empty((_CHUNK_ROWS // _BATCH_ROWS, n_features, _BATCH_ROWS), unsigned)
         no_fills = np.full(n_features, np.nan)
-        features, tops, first_bins, *of_blocks = self
+        features, tops, first_bins, *of_blocks = self  # in the order of the loops' parameters
         for start in range(0, len(X), _CHUNK_ROWS):
             rows = X[start : start + _CHUNK_ROWS]
             _find_bins(rows, features, no_fills, tops, first_bins, columns, bins)

@@ -11,7 +11,7 @@ from dasksemble._core.types import Features
 
 WORD_BITS = 32
 
-# The words of all categorical splits, and for each column the words in a split: 0 for a number.
+# The words of all categorical splits, and how many a split on each column has: 0 for a number.
 type LevelWords = tuple[np.ndarray, np.ndarray] | None
 
 
@@ -94,7 +94,8 @@ def categoricals_by_position(X: Features) -> dict[int, pd.Index]:
 def coded_matrix(X: Features, levels: Mapping[int, pd.Index]) -> np.ndarray | None:
     """X as floats, where the columns at these positions hold the codes of their levels, or NaN.
 
-    None if another column holds anything but plain numbers.
+    None if another column holds anything but plain numbers. Names are not checked, since the
+    ensemble has already put the columns in the order of the fit.
     """
     frame = pd.DataFrame(X, copy=False)
     matrix = np.empty(frame.shape[::-1])

@@ -158,7 +158,7 @@ class _Newton:
         return np.where(variance > 1e-12 * squares / n_rows, variance, 1)
 
     def solve(self) -> tuple[np.ndarray, int]:
-        """Each fit's theta for the uncentred features as scikit-learn has it; and the steps."""
+        """For each fit, scikit-learn's rows of coefficients and intercept; and the steps taken."""
         start = self._near_optimum()
         inverses = self._inverse_hessians(self._block_hessians(start), self.uses)
         thetas = np.tile(start, (len(self.uses), 1, 1))
@@ -180,7 +180,7 @@ class _Newton:
         thetas = np.zeros((1, self.n_scores, n_features + 1))
         log_weights = np.log(self.class_weights[:, 0])
         thetas[0, :, -1] = (log_weights - log_weights[0]) @ self.contrasts
-        # Far from the optimum, 60 rows of the rarer class per feature give a good enough Hessian.
+        # Far from the optimum, 60 rows of the rarest class per feature give a good enough Hessian.
         rarer_rows = self.class_weights.min() / self.mean_weight
         stride = int(np.clip(rarer_rows / 60 / n_features, 1, 8))
         for _ in range(_MOST_STEPS):

@@ -90,6 +90,8 @@ class PackedTrees:
                 raise ValueError("A threshold can't hold the position of each split's words.")
             threshold[sets.nodes] = self.tables.first_word
             is_categorical[sets.nodes] = True
+        if np.isnan(threshold[splits]).any():
+            raise ValueError("A threshold of NaN would mark a leaf.")
         feature = self._register_columns(
             trees.feature[splits], trees.fill[splits], is_categorical[splits]
         )

@@ -23,7 +23,8 @@ _DESCEND_ROWS = 4096
 _BATCH_ROWS = 256  # that descend together
 _LEVELS_PER_CHECK = 5  # between two checks for the rows that have reached a leaf
 _WORD_SHIFT, _BIT_MASK = unsigned(5), unsigned(31)  # a word has 32 bits
-_LARGEST_POSITION: Any = np.float32(2**30)  # as the first argument of min, it also replaces NaN
+# Caps a float before it becomes an integer. As the first argument of min, it also replaces NaN.
+_LARGEST_POSITION: Any = np.float32(2**30)
 _PADDING = 272  # features that lie a power of two apart would evict each other from the cache
 
 

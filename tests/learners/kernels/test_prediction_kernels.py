@@ -187,6 +187,18 @@ def test_leaf_masks_of_each_width(n_leaves):
     assert models.predictors[0].rest.packed.masks is not None
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_split_between_infinity_and_nan():
+    """Histogram boosting may give it a threshold of NaN."""
+    X = np.random.default_rng(0).normal(size=(1000, 2))
+    X[::10, 0], X[5::10] = np.inf, [np.nan, 0]
+    y = X[:, 1] + 5 * np.isnan(X[:, 0]) + 2 * np.isinf(X[:, 0])
+    model = ensemble.HistGradientBoostingRegressor(max_iter=10).fit(X, y)
+    models = group_of(model)
+    for n_rows in (1, 1, 1, 5, 1000):
+        assert_equal_to_the_public_call(models, model, X[:n_rows], rtol=1e-12)
+
+
 WITH_LEVELS = [
     LGBMRegressor(
         n_estimators=20, min_data_per_group=2, cat_smooth=0, min_child_samples=2, verbose=-1
